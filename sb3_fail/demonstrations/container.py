@@ -1,0 +1,110 @@
+"""The validated container of demonstrations."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from sb3_fail.demonstrations import native, recording
+from sb3_fail.demonstrations.episodes import Episode, count_rows, layout, validate
+from sb3_fail.files import atomic_write
+
+
+class Demonstrations:
+    """Episodes of an expert's observations, with no actions and no rewards.
+
+    :param episodes: one (T+1, ...) array per episode, or one dict of such arrays. T may differ between them.
+    :param terminated: for each episode, whether the task ended it (a fall, a goal) and not a time limit or
+        the end of the recording; None if that is not known. One bool stands for every episode, and says how
+        those that stop before the horizon ended.
+    :param metadata: anything that JSON can hold.
+    """
+
+    def __init__(
+        self,
+        episodes: Sequence[Episode],
+        terminated: bool | Sequence[bool] | np.ndarray | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.episodes = validate(episodes)
+        self.terminated = _one_flag_each(terminated, len(self.episodes))
+        self.metadata = _as_json(metadata or {})
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The number of steps T in each episode, which is one fewer than its observations."""
+        return np.array([count_rows(episode) - 1 for episode in self.episodes])
+
+    def __len__(self) -> int:
+        return len(self.episodes)
+
+    def __getitem__(self, which: int | slice | Sequence[int] | np.ndarray) -> "Demonstrations":
+        chosen = np.atleast_1d(np.arange(len(self))[which])
+        terminated = None if self.terminated is None else self.terminated[chosen]
+        return Demonstrations([self.episodes[number] for number in chosen], terminated, self.metadata)
+
+    def __repr__(self) -> str:
+        shortest, longest = self.lengths.min(), self.lengths.max()
+        facts = [
+            f"{len(self)} episode{'s' * (len(self) > 1)} of {shortest}{f' to {longest}' * int(longest > shortest)} steps",
+            f"observations of shape {layout(self.episodes[0])}",
+            "endings unknown" if self.terminated is None else f"{self.terminated.sum()} terminated",
+        ]
+        if self.metadata.get("env_id"):
+            facts.append(f"from {self.metadata['env_id']}")
+        return f"Demonstrations({', '.join(facts)})"
+
+    def save(self, destination: str | os.PathLike[str] | BinaryIO) -> None:
+        """Write a pickle-free .npz to a binary file, or atomically to exactly this path."""
+        if isinstance(destination, (str, os.PathLike)):
+            with atomic_write(destination) as file:
+                self.save(file)
+        else:
+            native.write(destination, self.episodes, self.terminated, _as_json(self.metadata))
+
+    @classmethod
+    def load(
+        cls, source: Any, *, terminated: Any = None, columns: Any = None, allow_pickle: bool = False
+    ) -> "Demonstrations":
+        """Read demonstrations."""
+        if isinstance(source, Demonstrations):
+            found = native.Contents(source.episodes, source.terminated, source.metadata)
+        elif isinstance(source, (str, os.PathLike)) or hasattr(source, "read"):
+            with np.load(source) as archive:
+                found = native.read(archive)
+        else:
+            found = native.Contents(source)
+        return cls(found.episodes, found.terminated if terminated is None else terminated, found.metadata)
+
+    @classmethod
+    def record(
+        cls, expert: Any, env: Any, n_episodes: int = 10, seed: int | None = None, deterministic: bool = True
+    ) -> "Demonstrations":
+        """Run an expert and keep what it observed.
+
+        :param expert: an SB3 model or policy, or a function from one observation to one action.
+        :param env: an environment id, a Gymnasium environment or a VecEnv.
+        """
+        with recording.as_vec_env(env) as vec_env:
+            played = recording.play(expert, vec_env, n_episodes, seed, deterministic)
+            metadata = recording.provenance(vec_env) | {"expert_return": float(played.returns.mean())}
+        return cls(played.episodes, played.terminated, metadata)
+
+
+def _one_flag_each(terminated: Any, n_episodes: int) -> np.ndarray | None:
+    if terminated is None:
+        return None
+    flags = np.asarray(terminated)
+    if flags.shape not in [(), (n_episodes,)] or not np.isin(flags, [0, 1]).all():
+        raise ValueError(f"terminated must be True, False, None, or one bool for each of the {n_episodes} episodes.")
+    return np.broadcast_to(flags, n_episodes).astype(bool)
+
+
+def _as_json(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy as it would come back from a file."""
+    try:
+        return json.loads(json.dumps(dict(metadata), default=lambda numpy_value: numpy_value.tolist()))
+    except (TypeError, AttributeError) as error:
+        raise ValueError("metadata may hold only what JSON can: strings, numbers, lists and dicts.") from error

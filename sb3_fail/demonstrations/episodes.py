@@ -1,0 +1,172 @@
+"""What an episode is, and the operations that treat an array and a dict of arrays alike."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Episode = Any
+"""T+1 observations: a (T+1, ...) array, or a dict of them."""
+
+# Training holds the observations in memory, and converts them at least once.
+MAX_BYTES = 8 * 2**30
+# Each episode is a Python object that is checked by itself; a million take several seconds.
+MAX_EPISODES = 1_000_000
+
+
+class Contents(NamedTuple):
+    """What a reader found: the arguments of ``Demonstrations``, not yet validated."""
+
+    episodes: Sequence[Episode]
+    terminated: Any = None
+    metadata: dict[str, Any] | None = None
+
+
+def parts(observations: Episode) -> Mapping[Any, Any]:
+    """The arrays by key; a lone array has the key None."""
+    return observations if isinstance(observations, Mapping) else {None: observations}
+
+
+def map_parts(function: Callable[..., Any], first: Episode, *others: Episode) -> Episode:
+    """Apply ``function`` to the arrays, key by key if they come in dicts."""
+    if isinstance(first, Mapping):
+        return {key: map_parts(function, first[key], *(other[key] for other in others)) for key in first}
+    return function(first, *others)
+
+
+def take(observations: Episode, rows: Any) -> Episode:
+    return map_parts(lambda array: array[rows], observations)
+
+
+def stack(observations: Sequence[Episode]) -> Episode:
+    return map_parts(lambda *arrays: np.stack(arrays), *observations)
+
+
+def concatenate(episodes: Sequence[Episode]) -> Episode:
+    return map_parts(lambda *arrays: np.concatenate(arrays), *episodes)
+
+
+def count_rows(observations: Episode) -> int:
+    return len(next(iter(parts(observations).values())))
+
+
+def split(observations: Episode, starts: Any) -> list[Episode]:
+    """Cut rows into episodes (views, not copies), where ``starts`` are the first rows of all but the first."""
+    check_count(len(starts) + 1)
+    edges = [0, *np.asarray(starts, dtype=int).tolist(), None]
+    return [take(observations, slice(start, stop)) for start, stop in pairwise(edges)]
+
+
+def locate(episode: int, key: str | None = None, index: Sequence[int] = ()) -> str:
+    """Words for a place in the data, such as "episode 2, key 'goal', row 7, column 1"."""
+    words = [f"episode {episode}"] + ([] if key is None else [f"key {key!r}"])
+    if len(index):
+        words.append(f"row {index[0]}")
+    if len(index) > 1:
+        words.append(f"column {index[1]}" if len(index) == 2 else f"entry {tuple(map(int, index[1:]))}")
+    return ", ".join(words)
+
+
+def first_true(mask: np.ndarray) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))
+
+
+def array_bytes(shape: Sequence[int], dtype: np.dtype) -> int:
+    return math.prod(shape) * dtype.itemsize
+
+
+def check_size(n_bytes: int) -> None:
+    if n_bytes > MAX_BYTES:
+        raise ValueError(
+            f"The demonstrations take {n_bytes / 2**30:.1f} GiB, and the limit is {MAX_BYTES / 2**30:g} GiB. "
+            "Keep fewer episodes: tens are usually enough."
+        )
+
+
+def check_count(n_episodes: int) -> None:
+    if n_episodes > MAX_EPISODES:
+        raise ValueError(
+            f"There are {n_episodes:,} episodes, and the limit is {MAX_EPISODES:,}. "
+            "Keep fewer: tens are usually enough."
+        )
+
+
+def validate(episodes: Sequence[Episode]) -> list[Episode]:
+    """The episodes as arrays of finite numbers with one layout, or a ValueError that says where they are not."""
+    if isinstance(episodes, (str, Mapping)):
+        raise TypeError("Demonstrations() takes a list of episodes. Use Demonstrations.load() for a path or a dict.")
+    if len(episodes) == 0:
+        raise ValueError("There are no episodes. Pass at least one, as an array with one row per observation.")
+    check_count(len(episodes))
+    converted = [_as_episode(episode, number) for number, episode in enumerate(episodes)]
+    check_size(sum(array.nbytes for episode in converted for array in parts(episode).values()))
+    expected = layout(converted[0])
+    for number, episode in enumerate(converted):
+        if layout(episode) != expected:
+            raise ValueError(
+                f"Observations have shape {layout(episode)} in episode {number} but {expected} in episode 0. "
+                "Record every episode from the same environment."
+            )
+        _check_rows(episode, number)
+    return converted
+
+
+def layout(episode: Episode) -> Any:
+    """The shape of one observation, or a dict of shapes."""
+    return map_parts(lambda array: array.shape[1:], episode)
+
+
+def _as_episode(episode: Any, number: int) -> Episode:
+    if isinstance(episode, (list, tuple)) and episode and isinstance(episode[0], Mapping):
+        episode = _gather_keys(episode, number)
+    if not isinstance(episode, Mapping):
+        return _as_array(episode, number, None)
+    if not episode or not all(isinstance(key, str) for key in episode):
+        raise ValueError(f"Episode {number} has the keys {list(episode)}. Use those of the observation space.")
+    return {key: _as_array(values, number, key) for key, values in episode.items()}
+
+
+def _gather_keys(rows: Sequence[Any], number: int) -> dict[str, list[Any]]:
+    for row, observation in enumerate(rows):
+        if parts(observation).keys() != rows[0].keys():
+            raise ValueError(f"The keys change at {locate(number, None, [row])}. Give every row {list(rows[0])}.")
+    return {key: [observation[key] for observation in rows] for key in rows[0]}
+
+
+def _as_array(values: Any, number: int, key: str | None) -> np.ndarray:
+    try:
+        array = np.asarray(values.tolist() if getattr(values, "dtype", None) == np.dtype(object) else values)
+    except ValueError as error:
+        row = next((row for row, value in enumerate(values) if np.size(value) != np.size(values[0])), 0)
+        raise ValueError(
+            f"The shape changes at {locate(number, key, [row])}. Give every observation the same shape; "
+            "note that env.reset() returns (observation, info)."
+        ) from error
+    if array.dtype.kind not in "biuf" or array.ndim == 0 or 0 in array.shape[1:]:
+        raise ValueError(
+            f"Expected numbers with one row per observation in {locate(number, key)}, but found {array.dtype} "
+            f"of shape {array.shape}. Pass a list of (T+1, ...) arrays, or of flat dicts of them."
+        )
+    return array
+
+
+def _check_rows(episode: Episode, number: int) -> None:
+    n_rows = count_rows(episode)
+    if n_rows < 2:
+        raise ValueError(
+            f"Episode {number} has {n_rows} observation(s), and one step takes two. "
+            "Remove it, or check how the rows were split into episodes."
+        )
+    for key, array in parts(episode).items():
+        if len(array) != n_rows:
+            raise ValueError(
+                f"There are {len(array)} rows in {locate(number, key)} but {n_rows} under its first key. "
+                "Give every key one row per observation."
+            )
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            index = first_true(~np.isfinite(array))
+            raise ValueError(
+                f"Found {array[index]} at {locate(number, key, index)}. Fill in the value, or end the episode before it."
+            )

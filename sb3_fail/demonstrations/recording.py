@@ -1,0 +1,189 @@
+"""Playing whole episodes with an expert or a trained policy."""
+
+import copy
+import json
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from importlib import metadata
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from sb3_fail.demonstrations.episodes import Episode, count_rows, map_parts, stack, take
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+# A hundred times the longest common time limit: an episode that gets here would never end.
+MAX_EPISODE_STEPS = 100_000
+# The packages whose version can change what an environment does.
+RECORDED_PACKAGES = ("sb3_fail", "stable-baselines3", "gymnasium", "gymnasium-robotics", "mujoco", "numpy")
+
+
+class Actor:
+    """An expert as a function from a batch of raw observations to a batch of actions.
+
+    A model that holds a ``VecNormalize`` is shown observations normalised by it.
+    """
+
+    def __init__(self, expert: Any, deterministic: bool = True) -> None:
+        if not hasattr(expert, "predict") and not callable(expert):
+            raise TypeError(
+                "The expert must be an SB3 model or policy, or a function from one observation to one action, "
+                f"not {type(expert).__name__}."
+            )
+        self.expert = expert
+        self.deterministic = deterministic
+        self.normalizer = expert.get_vec_normalize_env() if hasattr(expert, "get_vec_normalize_env") else None
+        self.state = None
+
+    def __call__(self, observations: Episode, episode_start: np.ndarray | None = None) -> np.ndarray:
+        """Act. The expert's state is carried from call to call only while ``episode_start`` is given."""
+        if self.normalizer is not None:
+            observations = self.normalizer.normalize_obs(observations)
+        if not hasattr(self.expert, "predict"):
+            return np.array([self.expert(take(observations, row)) for row in range(count_rows(observations))])
+        state = None if episode_start is None or episode_start.all() else self.state
+        actions, self.state = self.expert.predict(
+            observations, state=state, episode_start=episode_start, deterministic=self.deterministic
+        )
+        return actions
+
+
+def as_actor(expert: Any, deterministic: bool = True) -> Actor:
+    """Wrap an SB3 model or policy, or a function from one observation to one action. An ``Actor`` is kept."""
+    return expert if isinstance(expert, Actor) else Actor(expert, deterministic)
+
+
+class Played(NamedTuple):
+    """Whole episodes of raw observations, and one value each of the rest."""
+
+    episodes: list[Episode]
+    terminated: np.ndarray
+    returns: np.ndarray
+    successes: np.ndarray | None
+    """Whether ``info["is_success"]`` held at any step; None if the environment never reports it."""
+
+
+class _Run:
+    """One episode as it is played."""
+
+    def __init__(self, first_observation: Episode) -> None:
+        self.observations = [map_parts(np.array, first_observation)]
+        self.total_reward = 0.0
+        self.success: bool | None = None
+        self.terminated = False
+
+    def add(self, observation: Episode, reward: float, done: bool, info: dict[str, Any]) -> None:
+        self.observations.append(map_parts(np.array, info["terminal_observation"] if done else observation))
+        self.total_reward += float(reward)
+        self.terminated = done and not info.get("TimeLimit.truncated", False)
+        if "is_success" in info:
+            self.success = self.success or bool(info["is_success"])
+        if len(self.observations) > MAX_EPISODE_STEPS + 1:
+            raise ValueError(
+                f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps. "
+                "Wrap the environment in gymnasium.wrappers.TimeLimit."
+            )
+
+
+def play(expert: Any, env: Any, n_episodes: int = 10, seed: int | None = None, deterministic: bool = True) -> Played:
+    """Play whole episodes with an expert or an ``Actor``, on an environment id, an environment or a VecEnv."""
+    if n_episodes < 1:
+        raise ValueError(f"n_episodes must be at least 1, not {n_episodes}.")
+    actor = copy.copy(as_actor(expert, deterministic))
+    with as_vec_env(env) as vec_env:
+        # Copied, because the model's own may be the very wrapper that is about to be switched off.
+        actor.normalizer = copy.copy(actor.normalizer or _find_normalizer(vec_env))
+        if seed is not None:
+            vec_env.seed(seed)
+        with _raw(vec_env):
+            runs = _run_episodes(actor, vec_env, n_episodes)
+    reported = any(run.success is not None for run in runs)
+    return Played(
+        [stack(run.observations) for run in runs],
+        np.array([run.terminated for run in runs]),
+        np.array([run.total_reward for run in runs]),
+        np.array([bool(run.success) for run in runs]) if reported else None,
+    )
+
+
+def _run_episodes(actor: Actor, env: "VecEnv", n_episodes: int) -> list[_Run]:
+    """Each environment owes a fixed share: taking the first episodes to finish would favour short ones."""
+    owed = np.bincount(np.arange(n_episodes) % env.num_envs, minlength=env.num_envs)
+    observations, dones = env.reset(), np.ones(env.num_envs, dtype=bool)
+    runs: list[_Run] = []
+    current: dict[int, _Run] = {}
+    while owed.any():
+        for index in np.flatnonzero(dones & (owed > 0)).tolist():
+            current[index] = _Run(take(observations, index))
+            runs.append(current[index])
+        observations, rewards, dones, infos = env.step(actor(observations, dones))
+        for index in np.flatnonzero(owed).tolist():
+            current[index].add(take(observations, index), rewards[index], bool(dones[index]), infos[index])
+        owed -= dones & (owed > 0)
+    return runs
+
+
+@contextmanager
+def as_vec_env(env: Any) -> Iterator["VecEnv"]:
+    """The environment as a VecEnv, closed afterwards only if it was made here."""
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+    if isinstance(env, str):
+        with closing(DummyVecEnv([lambda: gym.make(env)])) as made:
+            yield made
+    else:
+        yield env if isinstance(env, VecEnv) else DummyVecEnv([lambda: env])
+
+
+def _find_normalizer(env: "VecEnv") -> "VecNormalize | None":
+    from stable_baselines3.common.vec_env import unwrap_vec_normalize
+
+    normalizer = unwrap_vec_normalize(env)
+    if normalizer is not None and normalizer.norm_obs and _widths(normalizer) != _widths(env):
+        raise ValueError("A wrapper reshapes observations after VecNormalize. Make VecNormalize the outermost one.")
+    return normalizer
+
+
+def _widths(env: "VecEnv") -> int:
+    return gym.spaces.flatdim(env.observation_space)
+
+
+@contextmanager
+def _raw(env: "VecEnv") -> Iterator[None]:
+    """Switch VecNormalize off for a while: it clips, so the raw terminal observation could not be recovered."""
+    normalizer = _find_normalizer(env)
+    if normalizer is None:
+        yield
+        return
+    before = normalizer.training, normalizer.norm_obs, normalizer.norm_reward
+    normalizer.training = normalizer.norm_obs = normalizer.norm_reward = False
+    try:
+        yield
+    finally:
+        normalizer.training, normalizer.norm_obs, normalizer.norm_reward = before
+
+
+def provenance(env: "VecEnv") -> dict[str, Any]:
+    """What it takes to make this environment again."""
+    spec = env.get_attr("spec", 0)[0]
+    return {
+        "env_id": spec and spec.id,
+        "env_kwargs": plain_options(spec.kwargs if spec else {}),
+        "versions": dict(_installed_versions()),
+    }
+
+
+def plain_options(options: dict[str, Any]) -> dict[str, Any]:
+    """An environment's options as JSON holds them; other objects become their ``repr``."""
+    return json.loads(json.dumps(options, default=lambda v: v.tolist() if hasattr(v, "tolist") else repr(v)))
+
+
+def _installed_versions() -> Iterator[tuple[str, str]]:
+    for package in RECORDED_PACKAGES:
+        try:
+            yield package, metadata.version(package)
+        except metadata.PackageNotFoundError:
+            continue
