@@ -16,6 +16,8 @@ BOUNDS_SLACK = 0.25
 ROUNDING = 0.01
 # JPEG, which Minari uses, moves most pixels by less than this many grey levels, and few pixels by more.
 PIXEL_NOISE, NOISY_PIXEL_SHARE = 32, 0.02
+# Starts too rare to show in 64 resets all but never make up a quarter of the episodes, and three or more of them.
+STRANGE_SHARE, MIN_STRANGE = 0.25, 3
 RAW_DATA = "Pass raw observations, not normalised ones, in the environment's own order and units."
 
 
@@ -107,7 +109,9 @@ def _limits(space: spaces.Space) -> tuple[Any, Any]:
         return space.low, space.high
     low, high = space.low.astype(float), space.high.astype(float)
     with np.errstate(over="ignore"):
-        slack = BOUNDS_SLACK * (high - low) + ROUNDING
+        # A range with one end has no width, so the size of that end stands in for it.
+        width = np.where(np.isfinite(high - low), high - low, 1 + np.minimum(abs(low), abs(high)))
+        slack = BOUNDS_SLACK * width + ROUNDING
         return low - slack, high + slack
 
 
@@ -132,16 +136,16 @@ def check_horizon(demos: Demonstrations, horizon: int, can_terminate: bool = Tru
 
 
 def check_resets(demos: Demonstrations, first_observations: Episode, observation_space: spaces.Space) -> None:
-    """Refuse conformed demonstrations if most begin where none of a few dozen real resets comes near.
+    """Refuse conformed demonstrations if many begin where none of a few dozen real resets comes near.
 
-    A minority is let through, because an environment may have rare starts that the sample missed.
+    A few among many are let through, because an environment may have rare starts that the sample missed.
     """
     starts = parts(stack([take(episode, 0) for episode in demos.episodes]))
     for key, space in _subspaces(observation_space).items():
         ours, resets = starts[key], np.asarray(parts(first_observations)[key])
         strange = _strange(ours.reshape(len(ours), -1), resets.reshape(len(resets), -1), space).reshape(ours.shape)
         n_strange = strange.reshape(len(ours), -1).any(axis=1).sum()
-        if 2 * n_strange > len(demos):
+        if n_strange > len(demos) / 2 or n_strange >= max(MIN_STRANGE, STRANGE_SHARE * len(demos)):
             number, *entry = first_true(strange)
             seen = resets[(slice(None), *entry)]
             raise ValueError(

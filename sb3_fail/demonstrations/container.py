@@ -3,12 +3,13 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
-from sb3_fail.demonstrations import native, recording
+from sb3_fail.demonstrations import libraries, native, recording, sources
 from sb3_fail.demonstrations.episodes import Episode, count_rows, layout, validate
+from sb3_fail.demonstrations.options import Columns, Options
 from sb3_fail.files import atomic_write
 
 
@@ -47,8 +48,9 @@ class Demonstrations:
 
     def __repr__(self) -> str:
         shortest, longest = self.lengths.min(), self.lengths.max()
+        steps = f"{shortest} to {longest}" if shortest < longest else longest
         facts = [
-            f"{len(self)} episode{'s' * (len(self) > 1)} of {shortest}{f' to {longest}' * int(longest > shortest)} steps",
+            f"{len(self)} episode{'s' * (len(self) > 1)} of {steps} steps",
             f"observations of shape {layout(self.episodes[0])}",
             "endings unknown" if self.terminated is None else f"{self.terminated.sum()} terminated",
         ]
@@ -66,17 +68,33 @@ class Demonstrations:
 
     @classmethod
     def load(
-        cls, source: Any, *, terminated: Any = None, columns: Any = None, allow_pickle: bool = False
+        cls,
+        source: Any,
+        *,
+        columns: Columns | None = None,
+        episode_column: str | None = None,
+        time_column: str | Literal[False] | None = None,
+        terminated: bool | Sequence[bool] | np.ndarray | None = None,
+        decimal: Literal[".", ","] | None = None,
+        encoding: str = "utf-8-sig",
+        allow_pickle: bool = False,
     ) -> "Demonstrations":
-        """Read demonstrations."""
-        if isinstance(source, Demonstrations):
-            found = native.Contents(source.episodes, source.terminated, source.metadata)
-        elif isinstance(source, (str, os.PathLike)) or hasattr(source, "read"):
-            with np.load(source) as archive:
-                found = native.read(archive)
-        else:
-            found = native.Contents(source)
+        """Read a file, a folder, arrays, a table, or the datasets of imitation, Minari and Hugging Face.
+
+        :param columns: the columns or arrays that hold the observations, in order; a dict of them for Dict spaces.
+        :param episode_column: the column that says which episode a row belongs to.
+        :param time_column: the column that orders an episode's rows, or False to take them as they come.
+        :param terminated: as for the constructor, in place of what the source says.
+        :param decimal: the decimal mark of a text table, where its numbers leave that open.
+        :param encoding: that of a text table.
+        :param allow_pickle: whether to unpickle, which can run any code. Only for files that you trust.
+        """
+        found = sources.read(source, Options(columns, episode_column, time_column, decimal, encoding, allow_pickle))
         return cls(found.episodes, found.terminated if terminated is None else terminated, found.metadata)
+
+    def to_imitation(self) -> list[Any]:
+        """The episodes as ``imitation`` trajectories, whose actions have shape (T, 0)."""
+        return libraries.to_imitation(self.episodes)
 
     @classmethod
     def record(

@@ -1,8 +1,8 @@
 """What an episode is, and the operations that treat an array and a dict of arrays alike."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,12 +44,17 @@ def stack(observations: Sequence[Episode]) -> Episode:
     return map_parts(lambda *arrays: np.stack(arrays), *observations)
 
 
+def unstack(stacked: Episode) -> list[Episode]:
+    check_count(count_rows(stacked))
+    return [take(stacked, number) for number in range(count_rows(stacked))]
+
+
 def concatenate(episodes: Sequence[Episode]) -> Episode:
     return map_parts(lambda *arrays: np.concatenate(arrays), *episodes)
 
 
 def count_rows(observations: Episode) -> int:
-    return len(next(iter(parts(observations).values())))
+    return len(np.atleast_1d(next(iter(parts(observations).values()))))
 
 
 def split(observations: Episode, starts: Any) -> list[Episode]:
@@ -57,6 +62,18 @@ def split(observations: Episode, starts: Any) -> list[Episode]:
     check_count(len(starts) + 1)
     edges = [0, *np.asarray(starts, dtype=int).tolist(), None]
     return [take(observations, slice(start, stop)) for start, stop in pairwise(edges)]
+
+
+def with_last_rows(episodes: Sequence[Episode], last_rows: Episode) -> list[Episode]:
+    return [concatenate([episode, take(last_rows, [number])]) for number, episode in enumerate(episodes)]
+
+
+def join(pieces: Sequence[Contents]) -> Contents:
+    """One source after another. How episodes ended is known only if every source says."""
+    flags = [piece.terminated for piece in pieces]
+    terminated = None if not flags or any(flag is None for flag in flags) else np.concatenate(flags)
+    episodes = [episode for piece in pieces for episode in piece.episodes]
+    return Contents(episodes, terminated, pieces[0].metadata if pieces else None)
 
 
 def locate(episode: int, key: str | None = None, index: Sequence[int] = ()) -> str:
@@ -71,10 +88,6 @@ def locate(episode: int, key: str | None = None, index: Sequence[int] = ()) -> s
 
 def first_true(mask: np.ndarray) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))
-
-
-def array_bytes(shape: Sequence[int], dtype: np.dtype) -> int:
-    return math.prod(shape) * dtype.itemsize
 
 
 def check_size(n_bytes: int) -> None:
@@ -139,7 +152,8 @@ def _as_array(values: Any, number: int, key: str | None) -> np.ndarray:
     try:
         array = np.asarray(values.tolist() if getattr(values, "dtype", None) == np.dtype(object) else values)
     except ValueError as error:
-        row = next((row for row, value in enumerate(values) if np.size(value) != np.size(values[0])), 0)
+        shapes = [getattr(value, "shape", None) or (length_hint(value),) for value in values]
+        row = next((row for row, shape in enumerate(shapes) if shape != shapes[0]), 0)
         raise ValueError(
             f"The shape changes at {locate(number, key, [row])}. Give every observation the same shape; "
             "note that env.reset() returns (observation, info)."
@@ -168,5 +182,5 @@ def _check_rows(episode: Episode, number: int) -> None:
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             index = first_true(~np.isfinite(array))
             raise ValueError(
-                f"Found {array[index]} at {locate(number, key, index)}. Fill in the value, or end the episode before it."
+                f"Found {array[index]} at {locate(number, key, index)}. Fill it in, or end the episode before it."
             )

@@ -1,0 +1,76 @@
+"""What the name of a column or an array says about its contents."""
+
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from sb3_fail.demonstrations.options import Columns
+
+_ID = r"(_?(id|idx|index|no|nr|num|number))?"
+_UNIT = r"(_?(s|sec|secs|seconds|ms|us|ns|utc))?"
+_ENTRY = r"(_?\d+|_.+)?"
+# Matched in order against the whole plain name. Anything else is an observation.
+ROLES = {
+    "episode": rf"(episode|ep|eps|trajectory|traj|trial|rollout|run|demo|demonstration){_ID}",
+    "step": rf"(episode_?|ep_)?(time_?)?(step|frame|tick){_ID}",
+    "time": rf"(t|time|time_?stamp|date_?time|elapsed(_time)?|sim_?time){_UNIT}",
+    "index": r"|index|idx|row|unnamed_\d+|level_0|index_level_\d+",
+    "next": rf"next_.+|new_obs{_ENTRY}|(obs|observations?|states?)_next{_ENTRY}",
+    "observation": rf"(obs|observations?){_ENTRY}",
+    "action or reward": r"(.+_)?(act|acts|actions?|ctrl|controls?|rew|rews|rewards?|returns?)(_?\d+)?(_.+)?",
+    "terminated": r"(is_)?(terminated|terminations?)",
+    "other": rf"(is_)?(dones?|terminals?|truncated|truncations?|time_?outs?|success|first|last)|infos?{_ENTRY}"
+    rf"|(next|episode|ep)_.+|(env|task|seed){_ID}|date|notes?|comments?|discounts?|log_?probs?",
+    # An action or a reward in one lab's files, an acceleration or a radius in another's.
+    "unclear": r"[aur](_?\d+|_t)?|cost|score|id",
+}
+
+
+def plain(name: str) -> str:
+    """A name without case or punctuation: "Episode ID", "episodeId" and "episode_id" are one."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    return re.sub(r"[\W_]+", "_", words).strip("_").lower()
+
+
+def role(name: str) -> str:
+    return next((kind for kind, pattern in ROLES.items() if re.fullmatch(pattern, plain(name))), "observation")
+
+
+def with_role(names: Iterable[str], *roles: str) -> list[str]:
+    return [name for name in names if role(name) in roles]
+
+
+def natural(name: str) -> list[str | int]:
+    """A sort key that puts episode_2 before episode_10."""
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"(\d+)", name.lower()))]
+
+
+def in_numeric_order(names: Sequence[str]) -> list[str]:
+    """Undo alphabetical sorting (obs_1, obs_10, obs_2). Names trade places only with those of the same stem."""
+    stems = [re.sub(r"\d+$", "#", plain(name)) for name in names]
+    families: dict[str, list[str]] = {}
+    for stem, name in zip(stems, names, strict=True):
+        families.setdefault(stem, []).append(name)
+    queues = {stem: iter(sorted(family, key=lambda name: natural(plain(name)))) for stem, family in families.items()}
+    return [next(queues[stem]) for stem in stems]
+
+
+def find(wanted: str | Sequence[str], names: Sequence[str]) -> list[str]:
+    """The names that the user means, in the user's order. Case is free, and * stands for any text."""
+    found: list[str] = []
+    for pattern in [wanted] if isinstance(wanted, str) else map(str, wanted):
+        glob = pattern.lower().replace("[", "[[]")
+        matches = [pattern] if pattern in names else [name for name in names if fnmatchcase(name.lower(), glob)]
+        if not matches or (len(matches) > 1 and "*" not in pattern):
+            raise ValueError(f"There is no single column or array named {pattern!r}. Choose from {list(names)}.")
+        found += in_numeric_order(matches)
+    return found
+
+
+def choose(columns: Columns, names: Sequence[str]) -> dict[str | None, list[str]]:
+    """The names under each key of a Dict observation, or under None for a plain one."""
+    groups = {None: columns} if isinstance(columns, (str, Sequence)) else columns
+    chosen: dict[str | None, list[str]] = {key: find(wanted, names) for key, wanted in groups.items()}
+    if not chosen or not all(chosen.values()):
+        raise ValueError(f"columns= names nothing. Choose from {list(names)}.")
+    return chosen

@@ -1,0 +1,214 @@
+"""Arrays, our own file, and what imitation, Minari, h5py and Hugging Face really write."""
+
+import io
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from sb3_fail.demonstrations import Demonstrations, episodes, native
+
+RNG = np.random.default_rng(0)
+# More than ten, so that sorting their names alphabetically would show.
+EPISODES = [RNG.standard_normal((3 + number % 4, 2), np.float32) for number in range(12)]
+DICT_EPISODES = [{"observation": rows, "goal": rows[:, 0]} for rows in EPISODES]
+TERMINATED = [number % 3 == 0 for number in range(12)]
+RAGGED = np.array(EPISODES, dtype=object)
+
+
+def assert_loads(source, expected=EPISODES, terminated=None, **options):
+    demos = Demonstrations.load(source, **options)
+    np.testing.assert_equal(demos.episodes, expected)
+    assert (demos.terminated if terminated is None else demos.terminated.tolist()) == terminated
+    return demos
+
+
+def transitions():
+    ends = np.concatenate([np.arange(len(rows) - 1) == len(rows) - 2 for rows in EPISODES])
+    terminals = ends & np.repeat(TERMINATED, [len(rows) - 1 for rows in EPISODES])
+    return {
+        "observations": np.concatenate([rows[:-1] for rows in EPISODES]),
+        "next_observations": np.concatenate([rows[1:] for rows in EPISODES]),
+        "actions": np.ones((len(ends), 2)),
+        "terminals": terminals,
+        "timeouts": ends & ~terminals,
+    }
+
+
+@pytest.mark.parametrize("data", [EPISODES, DICT_EPISODES])
+def test_our_file_round_trips(tmp_path, data):
+    demos, buffer = Demonstrations(data, TERMINATED, {"score": np.float32(0.5)}), io.BytesIO()
+    demos.save(tmp_path / "new" / "demos")
+    demos.save(buffer)
+    buffer.seek(0)
+    for source in tmp_path / "new" / "demos", buffer, demos:
+        assert assert_loads(source, data, TERMINATED).metadata == {"score": 0.5}
+
+
+def test_format_version_1_still_loads():
+    expected = [np.arange(6).reshape(3, 2), np.arange(6, 10).reshape(2, 2)]
+    demos = assert_loads(Path(__file__).with_name("format_1.npz"), expected, [False, True])
+    assert demos.metadata == {"env_id": "Example-v0"}
+
+
+def test_newer_and_damaged_files_are_refused(tmp_path):
+    path = tmp_path / "demos.npz"
+    np.savez(path, **{native.VERSION_KEY: native.FORMAT_VERSION + 1})
+    with pytest.raises(ValueError, match="Upgrade sb3_fail"):
+        Demonstrations.load(path)
+    path.write_bytes(path.read_bytes()[:50])
+    with pytest.raises(ValueError, match="damaged"):
+        Demonstrations.load(path)
+
+
+def test_arrays_in_memory():
+    assert_loads(RAGGED)
+    assert_loads([rows.tolist() for rows in EPISODES])
+    assert_loads(iter(DICT_EPISODES), DICT_EPISODES)
+    assert_loads([[{"x": row} for row in rows] for rows in EPISODES], [{"x": rows} for rows in EPISODES])
+    assert_loads(np.stack(EPISODES[::4]), EPISODES[::4])
+    assert_loads(transitions(), terminated=TERMINATED)
+    paths = [
+        {"observations": rows, "actions": rows[1:], "terminals": [False] * (len(rows) - 2) + [flag]}
+        for rows, flag in zip(EPISODES, TERMINATED, strict=True)
+    ]
+    assert_loads(paths, terminated=TERMINATED)
+    with pytest.warns(UserWarning, match="one episode"):
+        assert_loads(EPISODES[0], EPISODES[:1])
+
+
+def test_no_key_is_dropped_or_leaked_silently():
+    assert_loads([{"obs": EPISODES[0], "goal": EPISODES[0]}], [{"obs": EPISODES[0], "goal": EPISODES[0]}])
+    recorded = [episode | {"action": episode["goal"]} for episode in DICT_EPISODES]
+    with pytest.raises(ValueError, match="columns="):
+        Demonstrations.load(recorded)
+    assert_loads(recorded, DICT_EPISODES, columns=["observation", "goal"])
+
+
+def test_numpy_files(tmp_path):
+    rows, numbers = np.concatenate(EPISODES), np.repeat(range(12), list(map(len, EPISODES)))
+    np.savez(tmp_path / "each.npz", *EPISODES)
+    np.savez(tmp_path / "numbered.npz", obs=rows, episode=numbers, actions=rows)
+    np.savez(tmp_path / "starts.npz", obs=rows, episode_starts=np.diff(numbers, prepend=-1) > 0)
+    for path in tmp_path.iterdir():
+        assert_loads(path)
+    (tmp_path / "folder").mkdir()
+    for number, episode in enumerate(EPISODES):
+        np.save(tmp_path / "folder" / f"episode_{number}.npy", episode)
+    assert_loads(tmp_path / "folder")
+
+
+def test_a_stack_must_not_have_ends_inside_it():
+    arrays = {"obs": np.zeros((2, 4, 3)), "terminals": np.array([[0, 0, 1], [0, 0, 0]])}
+    assert_loads(arrays, list(arrays["obs"]), [True, False])
+    with pytest.raises(ValueError, match="inside episode 1"):
+        Demonstrations.load(arrays | {"dones": np.array([[0, 0, 1], [1, 0, 0]])})
+
+
+def test_shuffled_transitions_are_refused():
+    order = RNG.permutation(len(transitions()["actions"]))
+    with pytest.raises(ValueError, match="shuffled"):
+        Demonstrations.load({key: array[order] for key, array in transitions().items()})
+
+
+def test_pickles_load_only_when_asked(tmp_path):
+    np.save(tmp_path / "a.npy", RAGGED)
+    np.savez(tmp_path / "b.npz", obs=RAGGED)
+    for name in "c.pkl", "d.npz":
+        (tmp_path / name).write_bytes(pickle.dumps(EPISODES))
+    for path in tmp_path.iterdir():
+        with pytest.raises(ValueError, match="allow_pickle=True"):
+            Demonstrations.load(path)
+        assert_loads(path, allow_pickle=True)
+
+
+@pytest.mark.parametrize("n_episodes", [1, 12])
+def test_imitations_older_file_needs_no_pickle(tmp_path, n_episodes):
+    kept = EPISODES[:n_episodes]
+    indices = np.cumsum([len(rows) - 1 for rows in kept[:-1]])
+    np.savez(tmp_path / "a.npz", obs=np.concatenate(kept), acts=[0], indices=indices, infos=[{}], terminal=[True])
+    assert_loads(tmp_path / "a.npz", kept)
+
+
+def test_what_imitation_writes(tmp_path):
+    serialize, rollout, types = (pytest.importorskip(f"imitation.data.{m}") for m in ("serialize", "rollout", "types"))
+    trajectories = [
+        types.Trajectory(rows, np.ones((len(rows) - 1, 2)), None, flag)
+        for rows, flag in zip(EPISODES, TERMINATED, strict=True)
+    ]
+    serialize.save(tmp_path / "theirs", trajectories)
+    serialize.save(tmp_path / "ours", Demonstrations(EPISODES).to_imitation())
+    loaded = serialize.load(tmp_path / "theirs")
+    for source in trajectories, rollout.flatten_trajectories(trajectories), loaded, *tmp_path.iterdir():
+        assert assert_loads(source).episodes[0].dtype == np.float32
+    assert_loads(loaded.dataset.select([3, 1]), [EPISODES[3], EPISODES[1]])
+    assert_loads(Demonstrations(DICT_EPISODES).to_imitation(), DICT_EPISODES)
+
+
+def test_a_hugging_face_dataset_of_rows():
+    datasets = pytest.importorskip("datasets")
+    rows = [{"episode_index": n, "observation.state": row, "action": row} for n, e in enumerate(EPISODES) for row in e]
+    assert_loads(datasets.Dataset.from_list(rows))
+    with pytest.raises(ValueError, match="splits"):
+        Demonstrations.load(datasets.DatasetDict(train=datasets.Dataset.from_list(rows)))
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+@pytest.mark.parametrize("kind", ["box", "dict", "image"])
+def test_what_minari_writes(tmp_path, data_format, kind):
+    minari = pytest.importorskip("minari")
+    box = gym.spaces.Box(-9, 9, (2,))
+    space, data = {
+        "box": (box, EPISODES),
+        "dict": (gym.spaces.Dict(a=box, b=box), [{"a": rows, "b": -rows} for rows in EPISODES]),
+        "image": (gym.spaces.Box(0, 255, (32, 32, 3), np.uint8), [np.full((3, 32, 32, 3), 128, np.uint8)] * 12),
+    }[kind]
+    storage = minari.dataset.minari_storage.MinariStorage.new(tmp_path / "data", space, box, data_format=data_format)
+    for observations, flag in zip(data, TERMINATED, strict=True):
+        zeros = [0] * (episodes.count_rows(observations) - 1)
+        steps = {
+            "actions": np.ones((len(zeros), 2), np.float32),
+            "rewards": zeros,
+            "truncations": list(map(bool, zeros)),
+        }
+        ends = [False] * (len(zeros) - 1) + [flag]
+        storage.update_episodes(
+            [minari.data_collector.EpisodeBuffer(observations=observations, terminations=ends, **steps)]
+        )
+    storage.update_metadata({"dataset_id": "test-v0", "minari_version": minari.__version__})
+    dataset = minari.MinariDataset(storage)
+    for source in tmp_path, dataset, dataset.iterate_episodes():
+        assert_loads(source, data, TERMINATED)
+    assert_loads(dataset.filter_episodes(lambda episode: episode.id > 9), data[10:], TERMINATED[10:])
+    if (kind, data_format) == ("dict", "hdf5"):
+        (tmp_path / "data" / "metadata.json").write_text(json.dumps({"env_spec": "no longer buildable"}))
+        assert_loads(tmp_path, data, TERMINATED)
+
+
+def test_d4rl_style_hdf5(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "a.hdf5", "w") as file:
+        file.update(transitions() | {"infos/qpos": [0]})
+    assert_loads(tmp_path / "a.hdf5", terminated=TERMINATED)
+    with h5py.File(tmp_path / "a.hdf5", "a") as file:
+        del file["next_observations"]
+    assert_loads(tmp_path / "a.hdf5", [rows[:-1] for rows in EPISODES], TERMINATED)
+
+
+def test_a_huge_array_is_refused_unread(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "a.hdf5", "w") as file:
+        file.create_dataset("observations", (2**30, 2**10), "f4", chunks=True)
+    with pytest.raises(ValueError, match=r"4096\.0 GiB, and the limit is 8"):
+        Demonstrations.load(tmp_path / "a.hdf5")
+
+
+def test_importing_loads_no_heavy_library():
+    heavy = {"torch", "stable_baselines3", "pyarrow", "h5py", "pandas", "minari", "imitation"}
+    code = f"import sys, sb3_fail.demonstrations; print(sorted({heavy} & sys.modules.keys()))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).strip() == b"[]"
