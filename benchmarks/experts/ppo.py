@@ -19,8 +19,8 @@ POLICY = {"net_arch": [64, 64], "log_std_init": -1.0}
 STEPS_BETWEEN_CHECKS = 12 * N_ENVS * SETTINGS["n_steps"]
 # An expert is accepted when it stays up in every one of these episodes.
 CHECK_SEEDS = range(20)
-# A first episode this far below the target ends a check, which keeps checks cheap.
-HOPELESS_SHARE = 0.8
+# One episode below this share of the target fails a check at once, which also keeps checks cheap.
+LOWEST_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _meets(goal: Goal, expert: Network, env: gym.Env) -> bool:
     returns = []
     for seed in CHECK_SEEDS:
         episode = play(expert, env, n_episodes=1, seed=seed)
-        if episode.terminated[0] or episode.returns[0] < HOPELESS_SHARE * goal.target_return:
+        if episode.terminated[0] or episode.returns[0] < LOWEST_SHARE * goal.target_return:
             return False
         returns.append(episode.returns[0])
     return np.mean(returns) >= goal.target_return

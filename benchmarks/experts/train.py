@@ -16,8 +16,9 @@ RECIPES = {
     "Hopper-v5": ppo.Goal(3000),
     "HalfCheetah-v5": ppo.Goal(3000, gamma=0.98),
     "Walker2d-v5": ppo.Goal(3000),
-    # The rest of Ant's observation is contact forces, which only slow PPO down.
-    "Ant-v5": ppo.Goal(2000, n_inputs=27),
+    # The rest of Ant's observation is contact forces, which only slow PPO down. A weaker Ant
+    # runs too, but stalls in about one episode in six.
+    "Ant-v5": ppo.Goal(3800, n_inputs=27),
 }
 
 

@@ -1,0 +1,59 @@
+"""Carry out one run."""
+
+import os
+import platform
+from contextlib import closing, suppress
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from benchmarks.methods import METHODS
+from benchmarks.progress import Progress
+from benchmarks.runs import Result, Run
+from benchmarks.scoring import Evaluator, Reference
+from benchmarks.tasks import episodes_of
+from sb3_fail.demonstrations import Demonstrations
+from sb3_fail.demonstrations.bundled import bundled
+from sb3_fail.demonstrations.recording import RECORDED_PACKAGES
+
+
+def execute(run: Run, commit: str | None) -> Result:
+    train, episodes = METHODS[run.method].load(), episodes_of(run.task)
+    reference = None if run.file is None else Reference(run.expert_return, run.floor_return)
+    _prepare_torch(run.threads)
+    with closing(Evaluator(run.task, reference)) as evaluator:
+        demos = _demonstrations(run, evaluator)
+        progress = Progress(evaluator, episodes.check, run.stop_at_target)
+        model = train(run, demos, progress)
+        cost = {"steps": int(getattr(model, "num_timesteps", 0))} | progress.stopwatch.read()
+        final = cost | evaluator.evaluate(model, episodes.final)
+    return Result(run, progress.curve, final, {"commit": commit, "hardware": _hardware(), "versions": _versions()})
+
+
+def _prepare_torch(threads: int) -> None:
+    torch.set_num_threads(threads)
+    # A process's first optimiser imports much of torch, which would be charged to whichever run came first.
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)]).step()
+
+
+def _demonstrations(run: Run, evaluator: Evaluator) -> Demonstrations:
+    demos = bundled(evaluator.envs.get_attr("spec", 0)[0]) if run.file is None else Demonstrations.load(run.file)
+    if len(demos) < run.n_demonstrations:
+        raise ValueError(f"{run.n_demonstrations} demonstrations were asked for, but there are only {len(demos)}.")
+    return demos[: run.n_demonstrations]
+
+
+def _hardware() -> dict:
+    cpu_info = Path("/proc/cpuinfo")
+    lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return {"cpu": names[0] if names else platform.machine(), "cores": os.cpu_count(), "system": platform.system()}
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in (*RECORDED_PACKAGES, "torch", "imitation"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
