@@ -104,7 +104,16 @@ def _read_member(member: Any, options: Options) -> Contents:
 def _fetch(member: Any) -> Episode:
     """Read into memory, unless it is too large: an hdf5 dataset knows its size before it is read."""
     check_size(sum(getattr(array, "nbytes", 0) for array in parts(member).values()))
-    return map_parts(np.asarray, member)
+    return map_parts(_as_array, member)
+
+
+def _as_array(values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError:  # A list of episodes of unequal length.
+        if not isinstance(values, (list, tuple)):
+            raise
+        return np.fromiter(values, dtype=object)
 
 
 def _observations(arrays: Mapping[str, Any], keys: list[str], options: Options) -> Episode:

@@ -1,5 +1,6 @@
 """Turning the columns of an Arrow table into arrays of numbers."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from sb3_fail.demonstrations.episodes import check_size
 
 # Enough cells to tell a column of words from a column of numbers.
 SAMPLE_ROWS = 1000
+NUMBER_LIKE = re.compile(r"\W*(\d|(nan|n/?a|null|none|inf|true|false)\s*$)", re.IGNORECASE)
+ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.]+(?P<zone>Z|[+-][\d:]+)?")
 
 
 class BadCell(ValueError):
@@ -40,12 +43,11 @@ class Sheet:
 
     def is_words(self, name: str) -> bool:
         """Whether a column holds labels, and nothing that was meant as a number."""
-        sample = self.table[name][:SAMPLE_ROWS]
-        if not is_text(sample.type):
+        column = self.table[name]
+        if not is_text(column.type) or NUMBER_LIKE.match(column[0].as_py() or ""):
             return False
-        cells = sample.cast(pa.string())
-        number_like = pc.match_substring_regex(cells, r"^\W*(\d|(nan|inf|true|false)\s*$)", ignore_case=True)
-        return bool(pc.any(pc.match_substring_regex(cells, r"\pL")).as_py()) and not pc.any(number_like).as_py()
+        cells = [cell for cell in column[:SAMPLE_ROWS].to_pylist() if cell and cell.strip()]
+        return bool(cells) and not any(map(NUMBER_LIKE.match, cells))
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -92,13 +94,13 @@ def _parse(text: pa.ChunkedArray, decimal: str) -> np.ndarray:
     if decimal == ".":
         with suppress(pa.ArrowInvalid):  # Most files need none of the tidying below, which takes longer than the cast.
             return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    if pc.any(pc.match_substring_regex(text[:1], r"^\s*[\[(].*[\d\s.][\])]?\s*$|^\s*\[")).as_py():
-        # pandas writes an array in a cell as Python prints it.
-        inside = pc.utf8_trim(pc.replace_substring_regex(text, r"^\s*\[|\]\s*$|^\s*\((.*,.*)\)\s*$", r"\1"), " ")
+    first = (text[0].as_py() or "").strip()
+    if first.startswith("["):
+        # pandas writes an array in a cell as Python or NumPy prints it, with commas or without.
+        inside = pc.utf8_trim(text, "[] ")
         return _unnest(pc.split_pattern_regex(inside, r"\s*,\s*|\s+"), ".")
-    if pc.any(pc.match_substring_regex(text[:1], r"^\d{4}-\d\d-\d\d[T ]\d")).as_py():
-        zone = "UTC" if pc.match_substring_regex(text[:1], r":\d\d(\.\d+)?(Z|[+-][\d:]+)$")[0].as_py() else None
-        return to_numbers(_convert(text, lambda cells: cells.cast(pa.timestamp("ns", zone))))
+    if time := ISO_TIME.fullmatch(first):
+        return to_numbers(_convert(text, lambda cells: cells.cast(pa.timestamp("ns", time["zone"] and "UTC"))))
     return _convert(text, lambda cells: _cast_untidy(cells, decimal)).to_numpy(zero_copy_only=False)
 
 

@@ -147,7 +147,7 @@ def check_resets(demos: Demonstrations, first_observations: Episode, observation
         n_strange = strange.reshape(len(ours), -1).any(axis=1).sum()
         if n_strange > len(demos) / 2 or n_strange >= max(MIN_STRANGE, STRANGE_SHARE * len(demos)):
             number, *entry = first_true(strange)
-            seen = resets[(slice(None), *entry)]
+            seen = np.moveaxis(resets, 0, -1)[tuple(entry)]
             raise ValueError(
                 f"{n_strange} of {len(demos)} episodes begin where this environment does not: found "
                 f"{ours[(number, *entry)]:g} at {locate(number, key, [0, *entry])}, where {len(resets)} resets gave "
@@ -166,8 +166,9 @@ def _strange(starts: np.ndarray, resets: np.ndarray, space: Any) -> np.ndarray:
         tolerance = PIXEL_NOISE if _is_image(space) else ROUNDING
         low, next_low, next_high, high = ordered[[0, 1, -2, -1]].astype(float)
         outside = _beyond(starts, low, high, tolerance)
-        others = np.where(resets == low, next_low, low), np.where(resets == high, next_high, high)
-        held_out = _beyond(resets, *others, tolerance)
+        others_low = low + (resets == low) * (next_low - low)
+        others_high = high + (resets == high) * (next_high - high)
+        held_out = _beyond(resets, others_low, others_high, tolerance)
     # Contact forces, one-hot codes and pixels rest at one value and leave it rarely. How many of those a real
     # reset has out of the range of the other resets shows how many to forgive.
     resting = (resets == ordered[len(resets) // 2]).mean(axis=0) > 0.5

@@ -16,13 +16,13 @@ from sb3_fail.demonstrations.cells import Sheet
 from sb3_fail.demonstrations.options import Options
 
 # The layout is judged from this many lines, so the header must be among them.
-HEAD_LINES = 200
+HEAD_LINES = 64
 # A comma comes late because it may be a decimal mark, and a space last because it may be padding.
 SEPARATORS = "\t;|, "
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 # Such as 1,234: one and a bit, or over a thousand.
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-# Arrow needs a whole row in one block. This holds a small image, written out.
+# Arrow needs a whole row in one block. This holds a small image, written out; a small file gets less.
 BLOCK_BYTES = 2**22
 
 Rows = list[list[str]]
@@ -42,17 +42,20 @@ def read(path: Path, options: Options) -> Sheet:
         table, row_numbers = table.filter(keep), row_numbers[keep]
     # A separator at the end of each line makes a column with neither a name nor cells.
     used = [index for index, name in enumerate(header) if name or not _all_cells(table.select([index]), [""]).all()]
+    if nameless := [index for index in used if index > 0 and not header[index]]:
+        raise ValueError(f"Column {nameless[0] + 1} has values but no name. Give the header one name for each column.")
     table = table.rename_columns(header).select(used)
     return Sheet(table, row_numbers, options.decimal or _decimal_mark(rows[n_above:], separator))
 
 
 def _split(lines: list[str]) -> tuple[str, Rows]:
-    """The first separator that splits most lines of data, and the cells that it gives."""
-    for separator in SEPARATORS:
-        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)]
-        if _width(rows) > 1:
-            break
-    return separator, rows
+    """The first separator that splits most lines and sets numbers apart, and the cells that it gives."""
+    text = "".join(lines)
+    splits = [
+        (separator, [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)])
+        for separator in [mark for mark in SEPARATORS if mark in text] or ","
+    ]
+    return max(splits, key=lambda split: (_width(split[1]) > 1, split[0] != " " and any(map(_has_number, split[1]))))
 
 
 def _width(rows: Rows) -> int:
@@ -125,7 +128,7 @@ def _read_body(path: Path, separator: str, width: int, n_above: int, encoding: s
     # Arrow skips a byte-order mark itself, and reads UTF-8 without going through Python.
     reading = arrow_csv.ReadOptions(
         use_threads=False,
-        block_size=BLOCK_BYTES,
+        block_size=min(BLOCK_BYTES, 2 * path.stat().st_size),
         skip_rows=n_above,
         column_names=labels,
         encoding=encoding.removesuffix("-sig"),
@@ -161,11 +164,11 @@ def _all_cells(table: pa.Table, cells: list[str]) -> np.ndarray:
 
 
 def _decimal_mark(rows: Rows, separator: str) -> str:
-    numbers = [cell for row in rows for cell in row if NUMBER.fullmatch(cell) and ("," in cell or "." in cell)]
-    if clear := next((cell for cell in numbers if not GROUPED.fullmatch(cell)), None):
+    marked = [cell for row in rows for cell in row if "," in cell or "." in cell]
+    if clear := next((cell for cell in marked if NUMBER.fullmatch(cell) and not GROUPED.fullmatch(cell)), None):
         return "," if "," in clear else "."
     # Semicolons come from places where a point groups thousands.
-    if doubtful := next((cell for cell in numbers if "," in cell or separator == ";"), None):
+    if doubtful := next((cell for cell in filter(GROUPED.fullmatch, marked) if "," in cell or separator == ";"), None):
         mark = "," if "," in doubtful else "."
         raise ValueError(
             f"In {doubtful!r}, {mark!r} may be a decimal mark or may group thousands. "

@@ -46,6 +46,8 @@ def to_imitation(episodes: Sequence[Episode]) -> list[Any]:
 
 def read_hdf5(path: Path, options: Options) -> Contents:
     h5py = require("h5py", "hdf5")
+    if not h5py.is_hdf5(path):
+        raise ValueError("This is not an hdf5 file, or it is damaged. Save it again.")
     with h5py.File(path, "r") as file:
         return arrays.read_named(file, options)
 

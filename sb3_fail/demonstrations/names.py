@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from sb3_fail.demonstrations.options import Columns
 
+# Every file of a folder asks about the same names.
+CACHED_NAMES = 4096
 _ID = r"(_?(id|idx|index|no|nr|num|number))?"
 _UNIT = r"(_?(s|sec|secs|seconds|ms|us|ns|utc))?"
 _ENTRY = r"(_?\d+|_.+)?"
@@ -14,24 +17,28 @@ ROLES = {
     "episode": rf"(episode|ep|eps|trajectory|traj|trial|rollout|run|demo|demonstration){_ID}",
     "step": rf"(episode_?|ep_)?(time_?)?(step|frame|tick){_ID}",
     "time": rf"(t|time|time_?stamp|date_?time|elapsed(_time)?|sim_?time){_UNIT}",
-    "index": r"|index|idx|row|unnamed_\d+|level_0|index_level_\d+",
+    "index": r"|index|idx|unnamed_\d+|level_0|index_level_\d+",
     "next": rf"next_.+|new_obs{_ENTRY}|(obs|observations?|states?)_next{_ENTRY}",
     "observation": rf"(obs|observations?){_ENTRY}",
     "action or reward": r"(.+_)?(act|acts|actions?|ctrl|controls?|rew|rews|rewards?|returns?)(_?\d+)?(_.+)?",
     "terminated": r"(is_)?(terminated|terminations?)",
-    "other": rf"(is_)?(dones?|terminals?|truncated|truncations?|time_?outs?|success|first|last)|infos?{_ENTRY}"
-    rf"|(next|episode|ep)_.+|(env|task|seed){_ID}|date|notes?|comments?|discounts?|log_?probs?",
+    "end": r"(is_)?(dones?|terminals?|truncated|truncations?|time_?outs?)",
+    "stream": rf"(env|worker|seed){_ID}",
+    "other": rf"(is_)?(success|first|last)|infos?{_ENTRY}|(episode|ep)_.+|task{_ID}"
+    r"|date|notes?|comments?|discounts?|log_?probs?",
     # An action or a reward in one lab's files, an acceleration or a radius in another's.
-    "unclear": r"[aur](_?\d+|_t)?|cost|score|id",
+    "unclear": r"[aur](_?\d+|_t)?|cost|score|id|.*((?<!fr|tr|re)action|reward).*",
 }
 
 
+@lru_cache(CACHED_NAMES)
 def plain(name: str) -> str:
     """A name without case or punctuation: "Episode ID", "episodeId" and "episode_id" are one."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
     return re.sub(r"[\W_]+", "_", words).strip("_").lower()
 
 
+@lru_cache(CACHED_NAMES)
 def role(name: str) -> str:
     return next((kind for kind, pattern in ROLES.items() if re.fullmatch(pattern, plain(name))), "observation")
 

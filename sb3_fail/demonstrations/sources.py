@@ -4,7 +4,8 @@ import os
 import pickle
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -21,7 +22,7 @@ HDF5, PICKLE = (".hdf5", ".h5"), (".pkl", ".pickle")
 SUFFIXES = TEXT + PARQUET + NUMPY + HDF5 + PICKLE
 # Demonstrations.save takes any name, so other zip files are tried too, but not checkpoints and spreadsheets.
 ZIPPED_OTHERS = (".zip", ".xlsx", ".ods")
-PICKLE_REFUSAL = "It holds pickled objects, and unpickling can run any code. If you trust it, pass allow_pickle=True."
+PICKLE_REFUSAL = "Unpickling can run any code: if this is a pickle that you trust, pass allow_pickle=True."
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, pickle.UnpicklingError)
 
 
@@ -48,7 +49,8 @@ def read(source: Any, options: Options) -> Contents:
     if isinstance(source, Sequence) and hasattr(source, "dataset"):
         return read(source.dataset, options)  # From imitation's serialize.load; indexing it would decode its infos.
     if hasattr(source, "read"):
-        return _read_numpy(source, options)
+        with _naming_damage():
+            return _read_numpy(source, options)
     if hasattr(source, "__iter__") and not isinstance(source, bytes):
         return _read_each(list(source), options)
     raise TypeError(f"Cannot read demonstrations from {type(source).__name__}. Pass a path or a list of episodes.")
@@ -94,15 +96,22 @@ def _read_path(path: Path, options: Options) -> Contents:
     if not path.exists():
         raise FileNotFoundError(f"There are no demonstrations at {path}: no such file or folder.")
     try:
-        return _read_folder(path, options) if path.is_dir() else _read_file(path, options)
+        with _naming_damage():
+            return _read_folder(path, options) if path.is_dir() else _read_file(path, options)
     except UnicodeError as error:
         raise ValueError(
             f"{path}: This is not {options.encoding} text. Save it as UTF-8, or pass encoding=."
         ) from error
-    except DAMAGE as error:
-        raise ValueError(f"{path}: The file is damaged or incomplete ({error!r}). Save it again.") from error
     except ValueError as error:
         raise ValueError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from error
+
+
+@contextmanager
+def _naming_damage() -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE as error:
+        raise ValueError(f"The file is damaged or incomplete ({error!r}). Save it again.") from error
 
 
 def _read_folder(folder: Path, options: Options) -> Contents:
@@ -144,13 +153,13 @@ def _read_file(path: Path, options: Options) -> Contents:
 
 def _read_numpy(file: BinaryIO, options: Options) -> Contents:
     try:
-        loaded = np.load(file, allow_pickle=options.allow_pickle)
-        if not isinstance(loaded, np.lib.npyio.NpzFile):
+        loaded: Any = np.load(file, allow_pickle=options.allow_pickle)
+        if not hasattr(loaded, "zip"):
             return read(loaded, options)
         with loaded:
             check_size(sum(member.file_size for member in loaded.zip.infolist()))
             return arrays.read_named(loaded, options)
     except ValueError as error:
         if "allow_pickle" in str(error):
-            raise ValueError(f"It is not a plain NumPy file. {PICKLE_REFUSAL}") from error
+            raise ValueError(f"It is not a NumPy file of plain arrays. {PICKLE_REFUSAL}") from error
         raise

@@ -68,6 +68,7 @@ def test_newer_and_damaged_files_are_refused(tmp_path):
 
 def test_arrays_in_memory():
     assert_loads(RAGGED)
+    assert_loads({"obs": EPISODES})
     assert_loads([rows.tolist() for rows in EPISODES])
     assert_loads(iter(DICT_EPISODES), DICT_EPISODES)
     assert_loads([[{"x": row} for row in rows] for rows in EPISODES], [{"x": rows} for rows in EPISODES])
