@@ -21,6 +21,7 @@ from benchmarks.scoring import Evaluator, Reference, bundled_reference
 from benchmarks.tasks import REACHER, TASKS, make_envs
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.demonstrations.bundled import DATA, bundled_ids
+from sb3_fail.demonstrations.recording import play
 
 TREE = "sb3_fail/BinaryTree-v0"
 PROVENANCE = {"commit": "abc", "hardware": {"cpu": "cpu", "cores": 2, "system": "Linux"}, "versions": {}}
@@ -60,9 +61,9 @@ def test_expert_earns_about_the_recorded_return(env_id):
     demos = load_bundled(env_id)
     reference = Reference(demos.metadata["expert_return"], demos.metadata["floor_return"])
     with closing(make_or_skip(env_id)) as env:
-        again = Demonstrations.record(experts.load(env_id), env, 1 if demos.lengths.max() > 200 else 10, seed=0)
+        played = play(experts.load(env_id), env, 3 if demos.lengths.max() > 200 else 10, seed=0)
     assert len(demos) == TASKS[env_id].bundled
-    assert reference.score(again.metadata["expert_return"]) == pytest.approx(1, abs=0.2)
+    assert reference.score(np.median(played.returns)) == pytest.approx(1, abs=0.2)
 
 
 def test_expert_scores_one_on_its_own_starts():
