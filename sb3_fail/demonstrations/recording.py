@@ -95,7 +95,7 @@ def play(expert: Any, env: Any, n_episodes: int = 10, seed: int | None = None, d
     actor = copy.copy(as_actor(expert, deterministic))
     with as_vec_env(env) as vec_env:
         # Copied, because the model's own may be the very wrapper that is about to be switched off.
-        actor.normalizer = copy.copy(actor.normalizer or _find_normalizer(vec_env))
+        actor.normalizer = copy.copy(actor.normalizer or find_normalizer(vec_env))
         if seed is not None:
             vec_env.seed(seed)
         with _raw(vec_env):
@@ -138,7 +138,7 @@ def as_vec_env(env: Any) -> Iterator["VecEnv"]:
         yield env if isinstance(env, VecEnv) else DummyVecEnv([lambda: env])
 
 
-def _find_normalizer(env: "VecEnv") -> "VecNormalize | None":
+def find_normalizer(env: "VecEnv") -> "VecNormalize | None":
     from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
     normalizer = unwrap_vec_normalize(env)
@@ -154,7 +154,7 @@ def _widths(env: "VecEnv") -> int:
 @contextmanager
 def _raw(env: "VecEnv") -> Iterator[None]:
     """Switch VecNormalize off for a while: it clips, so the raw terminal observation could not be recovered."""
-    normalizer = _find_normalizer(env)
+    normalizer = find_normalizer(env)
     if normalizer is None:
         yield
         return

@@ -1,0 +1,145 @@
+"""LookaheadFAIL: our variant of FAIL for long horizons. The paper's guarantee does not cover it."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+
+from sb3_fail.algorithms.base import POLICY_NAMES, ObservationImitation
+from sb3_fail.demonstrations.episodes import Episode
+from sb3_fail.game.lookahead import Lookahead
+from sb3_fail.game.models import WorldModel
+from sb3_fail.game.tracking import Tracker
+from sb3_fail.game.transitions import Transitions
+from sb3_fail.networks import in_numpy
+from sb3_fail.observations import to_numpy
+from sb3_fail.policies import SharedPolicy
+from sb3_fail.rollouts import Behaviour
+
+import os
+T = lambda k, v: type(v)(os.environ.get(k, v))
+# A round is this share of the steps so far, within limits.
+ROUND_SHARE, SHORTEST_ROUND, LONGEST_ROUND = T("RS", 0.1), T("R0", 1000), T("R1", 3000)
+# Updates in a round of the shortest length. They grow as the root of its length.
+MODEL_UPDATES, POLICY_UPDATES = T("MU", 140), T("PU", 90)
+MODEL_WIDTH, MODEL_BATCH = T("MW", 128), T("MB", 256)
+# The policy is trained from the states of this many rounds, and half of the model's batches come from them.
+RECENT_ROUNDS = T("REC", 4)
+# Learning rates fall as the root of the number of rounds, over this.
+SETTLING_ROUNDS = T("SET", 8)
+FIRST_NOISE, NOISE = 0.6, T("NOISE", 0.15)
+BUFFER_SIZE = 200_000
+# With no budget, training stops once the distance has not fallen by this share for a while: so many rounds, and so
+# many times the steps that it took to get there.
+PROGRESS, PATIENCE, PATIENCE_SHARE, LARGEST_DEFAULT = 0.03, 10, 0.5, 500_000
+
+
+class LookaheadFAIL(ObservationImitation):
+    """Matches the expert's observations step by step, as FAIL does, in a number of steps that is linear in the horizon.
+
+    Each round plays one shared policy with noise, fits a model to what happened, and trains the policy to stay near
+    the demonstrations along paths that the model imagines. ``predict`` uses the policy whose real episodes were the
+    closest to the expert's. See ``ObservationImitation`` for the arguments.
+    """
+
+    policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(POLICY_NAMES, SharedPolicy)
+    _training_parts = (*ObservationImitation._training_parts, "lookahead", "rollout_buffer")
+
+    def __init__(
+        self,
+        policy: str | type[SharedPolicy],
+        env: GymEnv | str | None,
+        demonstrations: Any = None,
+        *,
+        learning_rate: float | Schedule = T("PLR", 5e-3),
+        **kwargs: Any,
+    ) -> None:
+        #: The distance to the expert, from 0 to 1, of the policy that ``predict`` uses.
+        self.best_distance = math.inf
+        self._n_collected, self._stops_itself = 0, False
+        # The distance, the rounds and the steps at the last clear improvement.
+        self._milestone = [math.inf, 0, 0]
+        super().__init__(policy, env, demonstrations, learning_rate=learning_rate, **kwargs)
+
+    def _setup_training(self, rng: np.random.Generator) -> None:
+        head = self.policy.head
+        self.world = WorldModel(self._n_states, head, MODEL_WIDTH, MODEL_WIDTH, rng).to(self.device)
+        self.lookahead = Lookahead(self.policy.new_network(rng), head, self._n_states, rng).to(self.device)
+        self.rollout_buffer = self._new_buffer(BUFFER_SIZE)
+
+    def _encode_expert(self) -> None:
+        super()._encode_expert()
+        assert self._expert is not None
+        self._tracker = Tracker(self._expert, self._comparison_metric(self._expert.rows), self._horizon)
+
+    _transient = (*ObservationImitation._transient, "_tracker")
+
+    def _plan(self, budget: int | None, restart: bool) -> int:
+        self._stops_itself = budget is None
+        if restart:
+            self._milestone = [self.best_distance, self._n_updates, self._n_collected]
+        return max(LARGEST_DEFAULT - (0 if restart else self.num_timesteps), 0) if budget is None else budget
+
+    def _run(self, callback: Any) -> None:
+        while not (self._stops_itself and self._has_converged()):
+            callback.on_rollout_start()
+            length = min(max(ROUND_SHARE * self._n_collected, SHORTEST_ROUND), LONGEST_ROUND)
+            complete = self.collector.run_steps(math.ceil(length / self.n_envs), self._behaviour())
+            # A budget that is shorter than the first round still trains on what it has.
+            if not complete and (self._n_updates or not self.collector.pending):
+                break
+            callback.on_rollout_end()
+            rows = self._transitions(self.collector.drain())
+            self.rollout_buffer.add(rows)
+            self._n_collected += rows.size
+            if self._n_updates:
+                self._judge(rows.size)
+            self._update(rows)
+            self._count_update()
+
+    def _behaviour(self) -> Behaviour:
+        encode, head, decode, rng = self.policy.encoder.in_numpy(), self.policy.head, self.policy.decode, self._rng
+        trained = self.lookahead.network
+        network = in_numpy([to_numpy(weight) for weight in trained.weights], trained.activation)
+        noise = NOISE if self._n_updates else FIRST_NOISE
+
+        def behaviour(observations: Episode, _: int) -> tuple[np.ndarray, np.ndarray]:
+            actions = head.explore(network(encode(observations)), noise, rng)
+            return actions, decode(actions)
+
+        return behaviour
+
+    def _update(self, latest: Transitions) -> None:
+        effort = (max(latest.size, SHORTEST_ROUND / 16) / SHORTEST_ROUND) ** 0.5
+        pace = (1 + self._n_updates / SETTLING_ROUNDS) ** -0.5
+        recent = self.rollout_buffer.latest(RECENT_ROUNDS * latest.size)
+        self.world.calibrate(self._tracker.expert.rows, latest)
+        sources = [recent, self.rollout_buffer.rows]
+        error = self.world.fit(sources, round(effort * MODEL_UPDATES), MODEL_BATCH, pace, self._rng)
+        rate, n_updates = pace * self._learning_rate(), round(effort * POLICY_UPDATES)
+        distance = self.lookahead.improve(self.world, self._tracker, recent, n_updates, rate, self._rng)
+        if self.best_distance == math.inf:
+            self.policy.network.assign(self.lookahead.network.weights)
+        self.logger.record("train/model_error", error)
+        self.logger.record("train/imagined_distance", distance)
+
+    def _judge(self, n_new: int) -> None:
+        """Keep the policy that has just played if it was the closest yet.
+
+        With many environments a round covers only part of an episode, so the rounds before it fill the rest.
+        """
+        rows = self.rollout_buffer.latest(max(n_new, self._horizon * self.n_envs))
+        distance = self._tracker.average_cost(rows, self._rng)
+        if distance < self.best_distance:
+            self.best_distance = distance
+            self.policy.network.assign(self.lookahead.network.weights)
+        if distance < (1 - PROGRESS) * self._milestone[0]:
+            self._milestone = [distance, self._n_updates, self._n_collected]
+        self.logger.record("train/distance", distance)
+        self.logger.record("train/best_distance", self.best_distance)
+
+    def _has_converged(self) -> bool:
+        _, n_rounds, n_steps = self._milestone
+        return self._n_updates - n_rounds > PATIENCE and self._n_collected > (1 + PATIENCE_SHARE) * n_steps

@@ -1,0 +1,68 @@
+"""What an algorithm reads off its environment and its demonstrations before it trains."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_fail.demonstrations import Demonstrations
+from sb3_fail.demonstrations.episodes import Episode, concatenate, take
+from sb3_fail.game.transitions import Transitions
+
+
+def check_count(name: str, value: Any, smallest: int = 1) -> int:
+    """Accept whole numbers, 1e5 included."""
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not whole or value < smallest:
+        raise ValueError(f"{name} must be a whole number of at least {smallest}, not {value!r}.")
+    return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Any) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def env_spec(env: VecEnv) -> Any:
+    return env.get_attr("spec", 0)[0]
+
+
+def time_limit(env: VecEnv) -> int | None:
+    """The shortest of the limits in the environment's spec and in any TimeLimit wrappers that are within reach."""
+    limits = [getattr(env_spec(env), "max_episode_steps", None)]
+    wrapper = getattr(env.unwrapped, "envs", [None])[0]
+    while wrapper is not None:
+        limits.append(vars(wrapper).get("_max_episode_steps"))
+        wrapper = vars(wrapper).get("env")
+    return min((int(limit) for limit in limits if limit), default=None)
+
+
+def within_horizon(demos: Demonstrations, horizon: int) -> Episode:
+    """Every observation up to the horizon, in one batch."""
+    return concatenate([take(episode, slice(horizon + 1)) for episode in demos.episodes])
+
+
+def expert_transitions(
+    demos: Demonstrations, horizon: int, encode: Callable[[Episode], th.Tensor], can_terminate: bool
+) -> Transitions:
+    """The demonstrations as transitions without actions.
+
+    Where the source does not say how an episode ended, a short one has terminated if the environment can. One that
+    is short by a single step has only lost its last observation.
+    """
+    lengths = np.minimum(demos.lengths, horizon)
+    if demos.terminated is None:
+        ended = can_terminate & (lengths < horizon - 1)
+    else:
+        ended = demos.terminated & (lengths < horizon)
+    states = encode(within_horizon(demos, horizon))
+    episode = np.repeat(np.arange(len(demos)), lengths)
+    rows = np.arange(len(episode)) + episode
+    steps = rows - (np.cumsum(lengths + 1) - lengths - 1)[episode]
+    terminated = ended[episode] & (steps == lengths[episode] - 1)
+    nothing = states.new_empty(len(rows), 0)
+    flags = (th.as_tensor(column, device=states.device) for column in (steps, terminated))
+    return Transitions(states[rows], nothing, nothing, states[rows + 1], *flags)

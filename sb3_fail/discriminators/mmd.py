@@ -1,0 +1,67 @@
+"""Maximum mean discrepancy: F is the unit ball of a kernel's Hilbert space."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch as th
+from torch import Tensor
+
+from sb3_fail.discriminators.base import Discriminator, Oracle, median_distance
+
+# A Gram matrix with more entries than this is never held: it is computed afresh, a block of this size at a time.
+MAX_GRAM = 4096**2
+# A squared value below this share of the kernel's scale is rounding error, and has no direction.
+ROUNDING = 1e-7
+
+
+@dataclass
+class MMD(Discriminator):
+    """:param kernel: "energy" is |x - z| + |y - z| - |x - y|, with z the expert's mean. It has no bandwidth, and its
+        gradient does not vanish far from the expert. "gaussian" is exp(-|x - y|^2 / bandwidth^2).
+    :param bandwidth: by default, the median distance between the points.
+    """
+
+    kernel: str = "energy"
+    bandwidth: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.kernel not in ("energy", "gaussian"):
+            raise ValueError(f'kernel must be "energy" or "gaussian", not {self.kernel!r}.')
+        if self.bandwidth is not None and not (self.kernel == "gaussian" and self.bandwidth > 0):
+            raise ValueError("bandwidth must be positive, and only the Gaussian kernel has one.")
+
+    def oracle(self, points: Tensor, expert: Tensor, rng: np.random.Generator) -> Oracle:
+        points = points - expert[:, None] @ points
+        if self.kernel == "gaussian":
+            points = points / (self.bandwidth or median_distance(points)[:, None, None])
+        multiply = _gram_product(_energy if self.kernel == "energy" else _gaussian, points)
+        scale = points.norm(dim=-1).mean(1, keepdim=True) if self.kernel == "energy" else 1.0
+
+        def witness(weights: Tensor) -> Tensor:
+            """K w / sqrt(w' K w), whose value is that root."""
+            image = multiply(weights)
+            squared = (weights * image).sum(1, keepdim=True)
+            return th.where(squared > ROUNDING * scale, image * squared.rsqrt(), 0)
+
+        return witness
+
+
+def _energy(x: Tensor, y: Tensor) -> Tensor:
+    """Distances come from inner products, in double precision: close points would otherwise lose every digit."""
+    distances = th.cdist(x.double(), y.double()).to(x.dtype)
+    return distances.neg_().add_(x.norm(dim=-1)[:, :, None]).add_(y.norm(dim=-1)[:, None])
+
+
+def _gaussian(x: Tensor, y: Tensor) -> Tensor:
+    # Clamped, because subnormal numbers make products many times slower.
+    return th.cdist(x, y).square_().clamp_max_(50).neg_().exp_()
+
+
+def _gram_product(kernel: Callable[[Tensor, Tensor], Tensor], points: Tensor) -> Oracle:
+    n_games, n_points, _ = points.shape
+    if n_games * n_points**2 <= MAX_GRAM:
+        gram = kernel(points, points)
+        return lambda weights: (weights[:, None] @ gram)[:, 0]
+    blocks = points.split(max(1, MAX_GRAM // (n_games * n_points)), 1)
+    return lambda weights: th.cat([(weights[:, None] @ kernel(points, block))[:, 0] for block in blocks], 1)

@@ -1,0 +1,52 @@
+"""Fitting one network to given actions: the expert's as the model infers them, or those of the per-step policies."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch as th
+from torch import Tensor, nn
+
+from sb3_fail.game.soap import Soap, decaying
+from sb3_fail.heads import StochasticHead
+from sb3_fail.networks import Mlp
+
+LEARNING_RATE, BATCH_SIZE = 1e-2, 256
+DISTILLING_UPDATES = 300
+HELD_OUT_SHARE = 0.2
+
+
+class Student(nn.Module):
+    """A network with its optimiser."""
+
+    def __init__(self, network: Mlp) -> None:
+        super().__init__()
+        self.network, self.optimiser = network, Soap(network.weights, max_norm=1.0)
+
+    def fit(
+        self,
+        loss: Callable[[Tensor, Tensor], Tensor],
+        states: Tensor,
+        targets: Tensor,
+        n_updates: int,
+        pace: float,
+        rng: np.random.Generator,
+    ) -> None:
+        """Minimise ``loss(outputs, targets)`` over random batches."""
+        for rate in decaying(pace * LEARNING_RATE, n_updates):
+            rows = th.as_tensor(rng.integers(len(states), size=BATCH_SIZE))
+            self.optimiser.descend(loss(self.network(states[rows]), targets[rows]), rate)
+
+
+def distil(network: Mlp, head: StochasticHead, states: Tensor, outputs: Tensor, rng: np.random.Generator) -> float:
+    """Train the network to act as ``outputs`` do in the states, which come in random order.
+
+    Returns the share of the variation in those actions that it misses on held-out states.
+    """
+    held_out = int(HELD_OUT_SHARE * len(states))
+    Student(network).fit(head.distilling_loss, states[held_out:], outputs[held_out:], DISTILLING_UPDATES, 0.5, rng)
+    if held_out < 2:
+        return 0.0
+    with th.no_grad():
+        wanted = head.typical(outputs[:held_out])
+        missed = (head.typical(network(states[:held_out])) - wanted).square().mean()
+        return float(missed / wanted.var(0).mean().clamp_min(1e-4))

@@ -1,0 +1,123 @@
+"""The policy update of LookaheadFAIL: follow the model for a few steps, and descend the witness along the way."""
+
+import copy
+
+import numpy as np
+import torch as th
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sb3_fail.game.models import WorldModel
+from sb3_fail.game.soap import Soap, decaying
+from sb3_fail.game.tracking import N_NEIGHBOURS, Tracker
+from sb3_fail.game.transitions import Transitions
+from sb3_fail.heads import Head
+from sb3_fail.networks import Mlp
+
+import os
+T = lambda k, v: type(v)(os.environ.get(k, v))
+LOOKAHEAD = T("K", 8)
+# Later imagined steps count for less in the distance, since the model's errors add up.
+DECAY = 0.95
+# Imagined paths in each update: half start from the learner's states, and half from the expert's.
+N_PATHS, N_CLONED = T("B", 128), 256
+DISCOUNT = T("GAMMA", 0.98)
+VALUE_WIDTH, VALUE_RATE, TARGET_RATE = T("VW", 64), T("VLR", 3e-3), T("TAU", 0.05)
+# The weights of the cost-to-go, of the inferred actions, and of a penalty that keeps outputs from saturating.
+VALUE_WEIGHT, CLONING_WEIGHT, OUTPUT_PENALTY = T("VAL", 6.0), T("INV", 3.0), T("LP", 0.01)
+# Imagined steps are disturbed by this many times the model's error, so that the policy cannot rely on its details.
+DISTURBANCE = T("DIST", 2.0)
+# Keeps the gradient of a distance finite at zero.
+SMOOTHING = 1e-4
+
+
+class Lookahead(nn.Module):
+    """The policy in training, and the learned cost-to-go of its distance to the expert."""
+
+    def __init__(self, network: Mlp, head: Head, n_states: int, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.network, self.head, self.n_inputs = network, head, len(network.weights[0])
+        self.value = Mlp([n_states + 1, VALUE_WIDTH, VALUE_WIDTH, 1], rng)
+        self.value_target = copy.deepcopy(self.value).requires_grad_(False)
+        self.optimiser, self.value_optimiser = Soap(network.weights, max_norm=1.0), Soap(self.value.weights)
+
+    def improve(
+        self,
+        world: WorldModel,
+        tracker: Tracker,
+        visited: Transitions,
+        n_updates: int,
+        rate: float,
+        rng: np.random.Generator,
+    ) -> float:
+        """Update the policy from states that it has ``visited``. Returns the last imagined distance."""
+        reached = tracker.rows_between(0, int(visited.steps.max()))
+        own = visited.sample(n_updates * N_PATHS // 2, rng)
+        rows = reached[rng.integers(len(reached), size=own.size)]
+        expert = tracker.expert.rows.take(rows)
+        states, steps, neighbours = (
+            th.cat([half.unflatten(0, (n_updates, -1)) for half in halves], 1)
+            for halves in [
+                (own.states, expert.states),
+                (own.steps, expert.steps),
+                (tracker.nearest(own.states, own.steps, rng), rows[:, None].expand(-1, N_NEIGHBOURS)),
+            ]
+        )
+        actions = world.infer_actions(expert)
+        disturbance = DISTURBANCE * world.error(own)
+        for i, step_rate in enumerate(decaying(rate, n_updates)):
+            path, outputs = self._imagine(world, states[i], disturbance, rng)
+            distances, weights = self._match(tracker, path, neighbours[i])
+            cost_to_go = self._cost_to_go(world, tracker, path, distances, steps[i])
+            cloned = th.as_tensor(rng.integers(expert.size, size=N_CLONED))
+            loss = (distances.log1p() * weights).sum(1).mean() + VALUE_WEIGHT * cost_to_go.mean()
+            loss = loss + CLONING_WEIGHT * self.head.cloning_loss(self._act(expert.states[cloned]), actions[cloned])
+            self.optimiser.descend(loss + OUTPUT_PENALTY * outputs.square().mean(), step_rate)
+            self._fit_value(states[i], steps[i] / tracker.horizon, cost_to_go.detach(), step_rate / rate)
+        return float((distances.detach() * weights).sum(1).mean())
+
+    def _act(self, states: Tensor) -> Tensor:
+        return self.network(states if states.shape[1] == self.n_inputs else states[:, : self.n_inputs])
+
+    def _imagine(
+        self, world: WorldModel, states: Tensor, disturbance: Tensor, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Paths (n, K, d) from the states, and the policy's outputs along them."""
+        path, outputs = [], []
+        noise = states.new_tensor(rng.standard_normal((LOOKAHEAD, *states.shape), np.float32)) * disturbance
+        for shock in noise:
+            outputs.append(self._act(states))
+            states = world(states, self.head.imagined(outputs[-1])) + shock
+            path.append(states)
+        return th.stack(path, 1), th.stack(outputs)
+
+    def _match(self, tracker: Tracker, path: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
+        """Distances (n, K) to the closest of each path's candidate segments, and weights that sum to 1 along it."""
+        points, segments = tracker.points(path), tracker.segments(neighbours, LOOKAHEAD)
+        weights = DECAY ** th.arange(LOOKAHEAD, device=path.device) * segments.recorded
+        weights = weights / weights.sum(-1, keepdim=True)
+        totals = ((points.detach()[:, None] - segments.points).norm(dim=-1) * weights).sum(-1)
+        best = th.arange(len(path)), totals.argmin(1)
+        return ((points - segments.points[best]).square().sum(-1) + SMOOTHING).sqrt(), weights[best]
+
+    def _cost_to_go(self, world: WorldModel, tracker: Tracker, path: Tensor, distances: Tensor, steps: Tensor) -> Tensor:
+        """(n,): the discounted average cost along each path and beyond it. Termination is absorbing."""
+        discounts = DISCOUNT ** th.arange(LOOKAHEAD + 1, device=path.device)
+        tail = _value(self.value_target, path[:, -1], (steps + LOOKAHEAD) / tracker.horizon).clamp(0, 1.5)
+        costs = th.cat([(1 - DISCOUNT) * tracker.cost(distances), tail[:, None]], 1) * discounts
+        if not world.can_terminate:
+            return costs.sum(1)
+        alive = F.logsigmoid(-world.terminal(path)[..., 0]).cumsum(1).exp()
+        ending = F.pad(alive[:, :-1], (1, 0), value=1.0) - alive
+        ending_costs = ending * discounts[:-1] * tracker.ending_cost(path, steps[:, None])
+        return (th.cat([alive, alive[:, -1:]], 1) * costs).sum(1) + ending_costs.sum(1)
+
+    def _fit_value(self, states: Tensor, progress: Tensor, targets: Tensor, pace: float) -> None:
+        self.value_optimiser.descend(F.mse_loss(_value(self.value, states, progress), targets), pace * VALUE_RATE)
+        for target, weight in zip(self.value_target.weights, self.value.weights, strict=True):
+            target.lerp_(weight.detach(), TARGET_RATE)
+
+
+def _value(network: Mlp, states: Tensor, progress: Tensor) -> Tensor:
+    """The clock enters as a root, which spreads out the start of an episode, where things change fastest."""
+    return network(th.cat([states, 4 * progress.sqrt()[:, None] - 2], 1))[:, 0]

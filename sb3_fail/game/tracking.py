@@ -1,0 +1,94 @@
+"""The witness of LookaheadFAIL: the distance to the nearest piece of a demonstration at about the same step."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+from torch import Tensor
+
+from sb3_fail.game.transitions import Episodes, Transitions
+
+import os
+T = lambda k, v: type(v)(os.environ.get(k, v))
+# The learner may be this many steps ahead of or behind the expert.
+WINDOW = T("WINDOW", 100)
+# Queries are searched together with those whose step lies in the same block.
+BLOCK = 50
+N_NEIGHBOURS = 8
+# A search looks at no more of the expert's states than this, however many demonstrations there are.
+MAX_CANDIDATES, MAX_ENDINGS = 4096, 256
+# The distance, per root of a coordinate, at which being alive is half as bad as falling.
+HALF_COST = T("HALF", 0.5)
+
+
+class Segments(NamedTuple):
+    """What followed some of the expert's states: points (..., K, d), and which of them exist (..., K)."""
+
+    points: Tensor
+    recorded: Tensor
+
+
+class Tracker:
+    """Distances to the expert, over the last ``len(metric)`` coordinates of a state."""
+
+    def __init__(self, expert: Episodes, metric: Tensor, horizon: int) -> None:
+        self.expert, self.metric, self.horizon = expert, metric, horizon
+        self.starts, self.arrivals = self.points(expert.rows.states), self.points(expert.rows.next_states)
+        self.last_rows = (expert.first + expert.lengths - 1).repeat_interleave(expert.lengths)
+        self.endings = self.arrivals[expert.rows.terminated][:MAX_ENDINGS]
+        self.by_step = expert.rows.steps.argsort(stable=True)
+        self.sorted_steps = expert.rows.steps[self.by_step]
+        ended_at = th.bincount(expert.lengths[expert.terminated], minlength=horizon + 1)
+        self.share_ended = ended_at.cumsum(0) / len(expert)
+
+    def points(self, states: Tensor) -> Tensor:
+        return states[..., -len(self.metric) :] * self.metric
+
+    def rows_between(self, first_step: int, last_step: int) -> Tensor:
+        """The expert's rows in this range of steps, which is moved back if the demonstrations end before it."""
+        first_step = min(first_step, max(int(self.sorted_steps[-1]) - WINDOW, 0))
+        low, high = th.searchsorted(self.sorted_steps, self.sorted_steps.new_tensor([first_step, last_step + 1]))
+        return self.by_step[low:high]
+
+    def nearest(self, states: Tensor, steps: Tensor, rng: np.random.Generator) -> Tensor:
+        """(n, N_NEIGHBOURS): the expert's rows that start closest to the states, the closest first."""
+        points, found = self.points(states), steps.new_empty(len(steps), N_NEIGHBOURS)
+        blocks = steps // BLOCK
+        for block in blocks.unique().tolist():
+            middle, queries = block * BLOCK + BLOCK // 2, blocks == block
+            rows = self.rows_between(middle - WINDOW, middle + WINDOW)
+            if len(rows) > MAX_CANDIDATES:
+                rows = rows[rng.choice(len(rows), MAX_CANDIDATES, replace=False)]
+            rows = rows.repeat(-(-N_NEIGHBOURS // len(rows)))
+            candidates = self.starts[rows]
+            ranking = th.addmm(candidates.square().sum(1), points[queries], candidates.T, alpha=-2)
+            found[queries] = rows[ranking.topk(N_NEIGHBOURS, largest=False).indices]
+        return found
+
+    def segments(self, rows: Tensor, length: int) -> Segments:
+        following = rows[..., None] + th.arange(length, device=rows.device)
+        last = self.last_rows[rows][..., None]
+        return Segments(self.arrivals[th.minimum(following, last)], following <= last)
+
+    def cost(self, distances: Tensor) -> Tensor:
+        """From 0 to 1, the cost of falling, so that falling is never better than being far away."""
+        return distances / (distances + HALF_COST * len(self.metric) ** 0.5)
+
+    def ending_cost(self, states: Tensor, steps: Tensor) -> Tensor | float:
+        """The cost, for each step that remains, of terminating in states (..., d) at about these steps.
+
+        It is 1 against the experts who go on, and the distance to their last state against those who have finished.
+        """
+        if not len(self.endings):
+            return 1.0
+        distances = th.cdist(self.points(states).flatten(0, -2), self.endings).amin(-1).view(states.shape[:-1])
+        return 1 - self.share_ended[(steps + WINDOW).clamp_max(self.horizon)] * (1 - self.cost(distances))
+
+    def average_cost(self, rows: Transitions, rng: np.random.Generator) -> float:
+        """The cost per step of real play, where an episode that terminates stays in place until the horizon."""
+        ended, played = rows.take(rows.terminated), rows.at_most(MAX_CANDIDATES, rng)
+        closest = self.starts[self.nearest(played.states, played.steps, rng)[:, 0]]
+        living = self.cost((self.points(played.states) - closest).norm(dim=-1)).mean() * rows.size
+        remaining = self.horizon - 1 - ended.steps
+        absorbed = (remaining * self.ending_cost(ended.next_states, ended.steps)).sum()
+        return float((living + absorbed) / (rows.size + remaining.sum()))

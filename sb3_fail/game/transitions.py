@@ -1,0 +1,83 @@
+"""Transitions, and where whole episodes of them stand at a given step."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+from torch import Tensor
+
+# Coordinates that barely move, such as a goal, count as if they moved by this many deviations a step.
+SLOWEST_CHANGE = 0.03
+
+
+class Transitions(NamedTuple):
+    """One row per environment step. There are no rewards, and an expert's rows have no actions."""
+
+    states: Tensor
+    actions: Tensor
+    propensities: Tensor
+    next_states: Tensor
+    steps: Tensor
+    terminated: Tensor
+
+    @property
+    def size(self) -> int:
+        return len(self.steps)
+
+    def take(self, rows: Tensor | slice | int) -> "Transitions":
+        return Transitions(*(column[rows] for column in self))
+
+    def sample(self, shape: int | tuple[int, ...], rng: np.random.Generator) -> "Transitions":
+        return self.take(th.as_tensor(rng.integers(self.size, size=shape)))
+
+    def at_most(self, n: int, rng: np.random.Generator) -> "Transitions":
+        return self if self.size <= n else self.take(th.as_tensor(rng.choice(self.size, n, replace=False)))
+
+    def change(self) -> Tensor:
+        """How far each coordinate typically moves in one step."""
+        return (self.next_states - self.states).square().mean(0).sqrt()
+
+
+def join(parts: Sequence[Transitions], dim: int = 0) -> Transitions:
+    return Transitions(*(th.cat(columns, dim) for columns in zip(*parts, strict=True)))
+
+
+def slow_first(change: Tensor) -> Tensor:
+    """Weights, with mean square 1, by which slow coordinates (poses) count for more than jittery ones (velocities)."""
+    weights = change.clamp_min(SLOWEST_CHANGE).rsqrt()
+    return weights / weights.square().mean().sqrt()
+
+
+class Snapshot(NamedTuple):
+    """n episodes at each of G steps. An episode that has terminated repeats its last transition."""
+
+    rows: Transitions
+    """(G, n, ...)"""
+    live: Tensor
+    """(G, n): whether the episode really took this step."""
+    mass: Tensor
+    """(G, n): an equal share of 1 for the episodes that are live or terminated; 0 for those cut short before."""
+
+
+class Episodes:
+    """Transitions that are laid out episode after episode, each from its step 0."""
+
+    def __init__(self, rows: Transitions) -> None:
+        self.rows = rows
+        self.first = (rows.steps == 0).nonzero()[:, 0]
+        self.lengths = self.first.diff(append=self.first.new_tensor([rows.size]))
+        self.terminated = rows.terminated[self.first + self.lengths - 1]
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def at(self, steps: Tensor, limit: int, rng: np.random.Generator) -> Snapshot:
+        """Where up to ``limit`` of the episodes stand at each of the steps (G,)."""
+        live = steps[:, None] < self.lengths
+        present = live | self.terminated
+        rows = self.first + th.minimum(steps[:, None], self.lengths - 1)
+        if len(self) > limit:
+            chosen = (present + th.as_tensor(rng.random(len(self)), device=rows.device)).topk(limit).indices
+            live, present, rows = (table.gather(1, chosen) for table in (live, present, rows))
+        return Snapshot(self.rows.take(rows), live, present / present.sum(1, keepdim=True).clamp_min(1))

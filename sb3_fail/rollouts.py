@@ -1,0 +1,161 @@
+"""The one place where training steps a VecEnv: clocks, terminal observations, callbacks."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_fail.demonstrations.episodes import Episode, concatenate, map_parts, parts
+from sb3_fail.demonstrations.recording import find_normalizer
+
+Behaviour = Callable[[Episode, int], tuple[np.ndarray, np.ndarray]]
+"""From observations and the vector steps since the last ``drain``, to actions: as the head has them, and decoded."""
+
+
+class Collected(NamedTuple):
+    """Raw transitions, one environment's after another's."""
+
+    observations: Episode
+    actions: np.ndarray
+    next_observations: Episode
+    steps: np.ndarray
+    terminated: np.ndarray
+    first_episode: np.ndarray
+    """Whether the row is from the episode that its environment began at the last reset of them all."""
+
+
+class Collector:
+    """Steps the environments, and holds the transitions until they are drained. It can stop after any step."""
+
+    def __init__(self, env: VecEnv, horizon: int) -> None:
+        self.env, self.horizon = env, horizon
+        self.normalizer = find_normalizer(env)
+        self.on_step: Callable[[dict[str, Any]], bool] = lambda _: True
+        self.stopped = False
+        self.pending: list[tuple[Any, ...]] = []
+        self._observations: Episode | None = None
+        self._rivals: list[Any] = []
+        self._none_ended = np.zeros(env.num_envs, bool)
+
+    def attach(self, on_step: Callable[[dict[str, Any]], bool], callback: BaseCallback) -> None:
+        """Call ``on_step`` after each vector step, and stop when it returns False."""
+        self.on_step, self.stopped = on_step, False
+        evaluated = (each.eval_env for each in _descendants(callback) if hasattr(each, "eval_env"))
+        ours = _inner_environments(self.env)
+        self._rivals = [self.env.unwrapped, *(env.unwrapped for env in evaluated if ours & _inner_environments(env))]
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether someone else has reset the environments since our last step, as an evaluation on them does."""
+        return self._observations is not None and any(env.reset_infos[0] is not info for env, info in self._marks)
+
+    def _mark(self) -> None:
+        self._marks = [(env, env.reset_infos[0]) for env in self._rivals]
+
+    def reset(self) -> Episode:
+        """Begin new episodes in all the environments, and return their first observations."""
+        self._observations = map_parts(np.array, self._raw(self.env.reset))
+        self._time, self._began, self._deadline = 0, np.zeros(self.env.num_envs, int), self.horizon
+        self._n_first_episodes = self.env.num_envs
+        self._mark()
+        return self._observations
+
+    def run_episodes(self, n_steps: int, behaviour: Behaviour) -> bool:
+        """Play the first ``n_steps`` of one new episode in each environment. Returns whether they are complete.
+
+        Stopped episodes go on at the next call. Disturbed ones cannot, and end where they are.
+        """
+        if not self.pending and not self.stopped:
+            self.reset()
+        while self.pending == [] or (len(self.pending) < n_steps and self._n_first_episodes):
+            if self.stopped:
+                return False
+            if self.disturbed:
+                warnings.warn(
+                    "The training environment was reset by a callback or between calls to learn(), which wastes the "
+                    "episodes under way. Evaluate on an environment of its own.",
+                    stacklevel=1,
+                )
+                break
+            self._step(behaviour)
+        return True
+
+    def run_steps(self, n_steps: int, behaviour: Behaviour) -> bool:
+        """Go on until ``n_steps`` vector steps are pending, through whole episodes. Returns whether they are."""
+        while len(self.pending) < n_steps and not self.stopped:
+            if self._observations is None or self._time >= self._deadline or self.disturbed:
+                self.reset()
+            self._step(behaviour)
+        return len(self.pending) >= n_steps
+
+    def _step(self, behaviour: Behaviour) -> None:
+        observations = self._observations
+        actions, decoded = behaviour(observations, len(self.pending))
+        new_obs, rewards, dones, infos = self._raw(self.env.step, decoded)
+        self._observations = arrived = map_parts(np.array, new_obs)
+        began, time, terminated = self._began, self._time, self._none_ended
+        self._time += 1
+        if True in dones.tolist():
+            arrived, terminated = self._end_episodes(new_obs, dones, infos)
+        self.pending.append((observations, arrived, actions, terminated, began, time))
+        self._mark()
+        step = {"new_obs": new_obs, "actions": decoded, "rewards": rewards, "dones": dones, "infos": infos}
+        self.stopped = not self.on_step(step)
+
+    def _end_episodes(self, new_obs: Episode, dones: np.ndarray, infos: list[dict]) -> tuple[Episode, np.ndarray]:
+        """Restart the clocks. Returns where the step really led, and where the task ended it before the horizon."""
+        arrived, terminated = map_parts(np.array, new_obs), np.zeros_like(self._none_ended)
+        for index in np.flatnonzero(dones):
+            for key, last in parts(infos[index]["terminal_observation"]).items():
+                parts(arrived)[key][index] = last
+            terminated[index] = not infos[index].get("TimeLimit.truncated", False)
+        terminated &= self._time - self._began < self.horizon
+        self._began = np.where(dones, self._time, self._began)
+        self._deadline, self._n_first_episodes = int(self._began.min()) + self.horizon, int((self._began == 0).sum())
+        return arrived, terminated
+
+    def _raw(self, method: Callable[..., Any], *args: Any) -> Any:
+        """Step or reset past VecNormalize, whose clipping cannot be undone, but keep its statistics current."""
+        wrapper = self.normalizer
+        if wrapper is None or not wrapper.norm_obs:
+            return method(*args)
+        wrapper.norm_obs = False
+        try:
+            return method(*args)
+        finally:
+            wrapper.norm_obs = True
+            for key, statistics in parts(wrapper.obs_rms).items() if wrapper.training else ():
+                statistics.update(parts(wrapper.old_obs)[key])
+
+    def drain(self) -> Collected:
+        observations, arrived, actions, terminated, began, times = zip(*self.pending, strict=True)
+        order = np.arange(len(times) * self.env.num_envs).reshape(len(times), -1).T.ravel()
+        self.pending = []
+
+        def by_environment(batches: Any) -> Any:
+            return map_parts(lambda rows: rows[order], concatenate(batches))
+
+        starts = by_environment(began)
+        steps = np.tile(times, self.env.num_envs) - starts
+        return Collected(
+            by_environment(observations),
+            by_environment(actions),
+            by_environment(arrived),
+            steps,
+            by_environment(terminated),
+            starts == 0,
+        )
+
+
+def _descendants(callback: Any) -> Iterator[Any]:
+    yield callback
+    for child in getattr(callback, "callbacks", None) or [getattr(callback, "callback", None)]:
+        if isinstance(child, BaseCallback):
+            yield from _descendants(child)
+
+
+def _inner_environments(env: Any) -> set[int]:
+    return {id(inner.unwrapped) for inner in getattr(env.unwrapped, "envs", [])}
