@@ -20,6 +20,10 @@ IMPOSSIBLE = -1e4
 MIN_LOG_STD, MAX_LOG_STD = -6.0, 0.0
 # The spread is fitted gently, so that it takes little of the network from the centre.
 SPREAD_WEIGHT = 1e-3
+import os
+OVER = float(os.environ.get("OVER", 1))
+GAME_SPREAD = float(os.environ.get("GS", .5))
+GS0 = float(os.environ.get("GS0", .02))
 # Keeps actions where their density is finite.
 EDGE = 1 - 1e-6
 
@@ -84,6 +88,10 @@ class StochasticHead(Head):
     @abstractmethod
     def widened(self, outputs: Tensor) -> Tensor:
         """The outputs of a policy with the same centre that explores more."""
+
+    def loosened(self, outputs: Tensor, start: Tensor) -> Tensor:
+        """The outputs (G, n, n_outputs) as a game plays them when it starts from a policy that is nearly certain."""
+        return outputs
 
     def softened(self, last_layer: Tensor) -> Tensor:
         """A last layer's weights, changed so that a new game can move a policy that has become certain."""
@@ -173,19 +181,23 @@ class Bounded(Head):
         return actions
 
     def typical(self, outputs: Tensor) -> Tensor:
-        return outputs[..., : self.n_dimensions].tanh()
+        t = outputs[..., : self.n_dimensions].tanh()
+        if OVER == 1:
+            return t
+        t = OVER * t
+        return t + (t.clamp(-1, 1) - t).detach()
 
     def cloning_loss(self, outputs: Tensor, features: Tensor) -> Tensor:
         return F.smooth_l1_loss(self.typical(outputs), features, beta=HUBER_WIDTH)
 
     def greedy(self, outputs: np.ndarray) -> np.ndarray:
-        return np.tanh(outputs[:, : self.n_dimensions])
+        return np.clip(OVER * np.tanh(outputs[:, : self.n_dimensions]), -1, 1)
 
     def uniform(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return rng.uniform(-EDGE, EDGE, (n, self.n_dimensions))
 
     def explore(self, outputs: np.ndarray, noise: float, rng: np.random.Generator) -> np.ndarray:
-        actions = self.greedy(outputs)
+        actions = OVER * np.tanh(outputs[:, : self.n_dimensions])
         return np.minimum(np.maximum(rng.normal(actions, noise), -1.0), 1.0)
 
 
@@ -232,6 +244,12 @@ class SquashedGaussian(Bounded, StochasticHead):
     def widened(self, outputs: Tensor) -> Tensor:
         mean, log_std = self._gaussian(outputs)
         return th.cat([mean, log_std + 1], -1)
+
+    def loosened(self, outputs: Tensor, start: Tensor) -> Tensor:
+        """A narrow Gaussian would never see a better action, so its spread is held at a share of the actions'."""
+        mean, log_std = self._gaussian(start)
+        variance = (2 * log_std).exp() + GAME_SPREAD**2 * mean.tanh().var(1, correction=0, keepdim=True) + GS0**2
+        return th.cat([outputs[..., : self.n_dimensions], variance.log() / 2], -1)
 
     def sample(self, outputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         mean, log_std = outputs[:, : self.n_dimensions], outputs[:, self.n_dimensions :]

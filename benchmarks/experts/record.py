@@ -4,16 +4,16 @@ import argparse
 import json
 from contextlib import closing
 
-import gymnasium as gym
 import numpy as np
 
 from benchmarks import experts
-from benchmarks.scoring import REFERENCES, Evaluator
+from benchmarks.scoring import EVALUATION_SEED, REFERENCES, Evaluator
 from benchmarks.tasks import TASKS, make_envs
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.demonstrations.bundled import DATA
 from sb3_fail.demonstrations.episodes import map_parts
 from sb3_fail.demonstrations.recording import Played
+from sb3_fail.evaluation import play_floor
 
 # Far from the small seeds that people train with, so that a learner does not begin from a demonstrated start.
 RECORDING_SEED = 500_000
@@ -21,23 +21,12 @@ RECORDING_SEED = 500_000
 PRECISION = 2
 
 
-def floor_policies(space: gym.Space) -> list[experts.Expert]:
-    """A uniformly random policy, and an idle one where the actions have a middle."""
-    space.seed(RECORDING_SEED)
-    policies = [lambda _: space.sample()]
-    if isinstance(space, gym.spaces.Box):
-        policies.append(lambda _: (space.low + space.high) / 2)
-    if isinstance(space, gym.spaces.MultiDiscrete):
-        policies.append(lambda _: space.nvec // 2)
-    return policies
-
-
 def measure(env_id: str, expert: experts.Expert) -> tuple[Played, Played]:
     """The expert's episodes and those of the better floor policy, from the evaluation's starts."""
     n_episodes = PRECISION * TASKS[env_id].final
     with closing(Evaluator(env_id)) as evaluator:
-        floors = [evaluator.play(policy, n_episodes) for policy in floor_policies(evaluator.envs.action_space)]
-        return evaluator.play(expert, n_episodes), max(floors, key=lambda floor: floor.returns.mean())
+        floor = play_floor(evaluator.envs, n_episodes, EVALUATION_SEED, RECORDING_SEED)
+        return evaluator.play(expert, n_episodes), floor
 
 
 def save_demonstrations(env_id: str, expert: experts.Expert, facts: dict) -> None:

@@ -20,7 +20,7 @@ from sb3_fail.demonstrations import Demonstrations, checks
 from sb3_fail.demonstrations.bundled import bundled
 from sb3_fail.demonstrations.episodes import Episode, concatenate, take
 from sb3_fail.game.models import WorldModel
-from sb3_fail.game.transitions import Episodes, Transitions, slow_first
+from sb3_fail.game.transitions import Episodes, Transitions, importance_of_coordinates
 from sb3_fail.observations import Scaler, apply_features
 from sb3_fail.policies import Normalisation, SharedPolicy
 from sb3_fail.rollouts import Collected, Collector
@@ -79,6 +79,8 @@ class ObservationImitation(Checkpointed):
         )
         self.demonstrations, self.horizon = demonstrations, horizon
         self.features, self.check_resets = features, check_resets
+        #: The ``train/`` values that were logged after each stage or round, with its "timesteps".
+        self.history: list[dict[str, float]] = []
         self._scaled, self._n_features = False, 0
         self._rng: np.random.Generator = None  # type: ignore[assignment]
         self._normalisation: Normalisation | None = None
@@ -196,10 +198,10 @@ class ObservationImitation(Checkpointed):
         can_terminate = bool(self.world.can_terminate)
         self._expert = Episodes(task.expert_transitions(self.demonstrations, self._horizon, self._states, can_terminate))
 
-    def _comparison_metric(self, rows: Transitions) -> th.Tensor:
+    def _comparison_metric(self, episodes: Episodes) -> th.Tensor:
         """The weights of the coordinates that are compared: the features if there are any, and otherwise all."""
-        change = rows.change()[-self._n_features :]
-        return slow_first(change) if self.policy.encoder.standardise else th.ones_like(change)
+        weights = importance_of_coordinates(episodes, slice(-self._n_features, None))
+        return weights if self.policy.encoder.standardise else th.ones_like(weights)
 
     def _states(self, observations: Episode) -> th.Tensor:
         states = self.policy.encoder.in_numpy()(observations)
@@ -259,7 +261,7 @@ class ObservationImitation(Checkpointed):
             raise ValueError(f"The horizon is {self.horizon}, but the environment stops episodes after {limit} steps.")
         budget = self._plan(budget, reset_num_timesteps)
         if reset_num_timesteps:
-            self._collector = None
+            self._collector, self.history = None, []
         # With no last observation SB3 resets the environments, which the collector does when it needs to.
         self._last_obs = None if self._collector is None else self._last_obs
         total_timesteps, callback = self._setup_learn(
@@ -292,6 +294,13 @@ class ObservationImitation(Checkpointed):
         rate = self.lr_schedule(self._current_progress_remaining)
         self.logger.record("train/learning_rate", rate)
         return rate
+
+    def _record(self, **values: float) -> None:
+        for name, value in values.items():
+            self.logger.record(f"train/{name}", value)
+        if not self.history or self.history[-1]["timesteps"] != self.num_timesteps:
+            self.history.append({"timesteps": self.num_timesteps})
+        self.history[-1].update(values)
 
     def _count_update(self) -> None:
         self._n_updates += 1

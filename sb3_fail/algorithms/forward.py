@@ -89,7 +89,7 @@ class ForwardTraining(ObservationImitation):
     def _encode_expert(self) -> None:
         super()._encode_expert()
         assert self._expert is not None
-        self.games.metric.copy_(self._comparison_metric(self._expert.rows))
+        self.games.metric.copy_(self._comparison_metric(self._expert))
         tabular = self.discriminator
         if isinstance(tabular, Tabular) and tabular.is_full and not self._planned:
             raise ValueError(
@@ -197,23 +197,19 @@ class ForwardTraining(ObservationImitation):
         self.probes.add(rollouts.rows.take(last))
         self.roll_ins.add(rollouts.rows.take(~last))
         known = [buffer.latest(buffer.size()) for buffer in (self.probes, self.roll_ins) if buffer.size()]
-        self._record(self.games.study(self.world, stage.step, known, expert, self._rng))
+        self._record(**self.games.study(self.world, stage.step, known, expert, self._rng))
 
     def _solve(
         self, steps: range, rollouts: Episodes, expert: Episodes, share: float = 1.0, warm: bool = False
     ) -> None:
         """Solve the games of these steps in a ``share`` of the iterations, from their own weights if ``warm``."""
         rate = self._learning_rate()
-        self._record(self.games.solve(self.world, steps, rollouts, expert, share, warm, rate, self._rng))
+        self._record(**self.games.solve(self.world, steps, rollouts, expert, share, warm, rate, self._rng))
         self.policy.n_trained.fill_(max(steps.stop, int(self.policy.n_trained)))
         # The newest step stands in for the clock-free policy, which is distilled only when it is wanted.
         self.policy.network.assign(self.policy.steps.select(steps[-1]))
         self._distilled = False
-        self.logger.record("train/step", steps[-1])
-
-    def _record(self, values: dict[str, float]) -> None:
-        for name, value in values.items():
-            self.logger.record(f"train/{name}", value)
+        self._record(step=steps[-1])
 
     # The policy without a clock
 

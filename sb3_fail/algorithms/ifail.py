@@ -68,7 +68,7 @@ class IFAIL(ForwardTraining):
                 return
             collected = self.collector.drain()
             self._fit_scale(collected.next_observations)
-            self.games.metric.copy_(self._comparison_metric(self._transitions(collected)))
+            self.games.metric.copy_(self._comparison_metric(Episodes(self._transitions(collected))))
         super()._run(callback)
 
     def _behaviour(self, stage: Stage) -> Behaviour:
@@ -91,4 +91,4 @@ class IFAIL(ForwardTraining):
         else:
             self._learn_the_world(stage, rollouts, self.answers.rows)
             self._solve(range(stage.step, stage.step + 1), rollouts, Episodes(self.answered.rows))
-        self.logger.record("train/expert_queries", self.n_queries)
+        self._record(expert_queries=self.n_queries)

@@ -72,7 +72,7 @@ class LookaheadFAIL(ObservationImitation):
     def _encode_expert(self) -> None:
         super()._encode_expert()
         assert self._expert is not None
-        self._tracker = Tracker(self._expert, self._comparison_metric(self._expert.rows), self._horizon)
+        self._tracker = Tracker(self._expert, self._comparison_metric(self._expert), self._horizon)
 
     _transient = (*ObservationImitation._transient, "_tracker")
 
@@ -122,8 +122,7 @@ class LookaheadFAIL(ObservationImitation):
         distance = self.lookahead.improve(self.world, self._tracker, recent, n_updates, rate, self._rng)
         if self.best_distance == math.inf:
             self.policy.network.assign(self.lookahead.network.weights)
-        self.logger.record("train/model_error", error)
-        self.logger.record("train/imagined_distance", distance)
+        self._record(model_error=error, imagined_distance=distance)
 
     def _judge(self, n_new: int) -> None:
         """Keep the policy that has just played if it was the closest yet.
@@ -137,8 +136,7 @@ class LookaheadFAIL(ObservationImitation):
             self.policy.network.assign(self.lookahead.network.weights)
         if distance < (1 - PROGRESS) * self._milestone[0]:
             self._milestone = [distance, self._n_updates, self._n_collected]
-        self.logger.record("train/distance", distance)
-        self.logger.record("train/best_distance", self.best_distance)
+        self._record(distance=distance, best_distance=self.best_distance)
 
     def _has_converged(self) -> bool:
         _, n_rounds, n_steps = self._milestone

@@ -27,20 +27,20 @@ from sb3_fail.policies import StepwisePolicy
 import os
 T = lambda k, v: type(v)(os.environ.get(k, v))
 ESTIMATORS, WARM_STARTS = ("doubly_robust", "importance"), ("clone", "previous", "none")
-ITERATIONS_FROM_CLONE, ITERATIONS = T("IT", 20), 100
+ITERATIONS_FROM_CLONE, ITERATIONS = T("IT", 40), 100
 # The price of leaving the clone, per nat, in units of what the choice of action is worth in the game.
-ANCHOR = T("ANCHOR", 0.3)
+ANCHOR = T("ANCHOR", 0.1)
 # The clone is nearly right, so its games take shorter steps.
-CLONE_PACE = T("PACE", 0.2)
+CLONE_PACE = T("PACE", 2.0)
 DRIFT_STEPS = T("DRIFT", 4)
 MODEL_WIDTH, INVERSE_WIDTH, MODEL_BATCH = T("MW", 96), 64, 192
 # Updates of the model at step 0. They fall as the step to the power of 0.6, down to the minimum.
 FIRST_UPDATES, FEWEST_UPDATES = T("FU", 200), 6
 # The clone learns from the expert's steps up to this far ahead, where the model has been but for a few steps.
-CLONE_LEAD, CLONE_WINDOW = T("LEAD", 3), 5
+CLONE_LEAD, CLONE_WINDOW = T("LEAD", 50), 5
 MAX_LABELLED = 2048
 # A game's cost is quadratic in its points. Probes beyond the limit still train the model.
-MAX_POINTS, MAX_EXPERTS = 1024, 512
+MAX_POINTS, MAX_EXPERTS = T("MP", 1024), 512
 # Games are solved in batches of about this many pairs of points.
 MAX_PAIRS = 2048**2
 
@@ -97,6 +97,7 @@ class StepGames(nn.Module):
         self.discriminator, self.solver = discriminator, SOLVERS[solver]
         # In a tuple, so that the policy's weights are not saved a second time.
         self._borrowed = (policy.steps,)
+        self.lessons = []
         self.clone = Student(policy.new_network(rng))
         self.register_buffer("metric", th.ones(n_features or n_states))
 
@@ -118,7 +119,12 @@ class StepGames(nn.Module):
         if self.from_clone:
             rows = join([pool.sample(MAX_LABELLED // 2, rng) for pool in pools])
             states = rows.states[:, : self.n_inputs]
-            self.clone.fit(self.head.cloning_loss, states, world.infer_actions(rows), n_updates, pace, rng)
+            actions = world.infer_actions(rows)
+            if self.lessons:
+                ls, la = (th.cat(c) for c in zip(*self.lessons))
+                i = rng.integers(len(ls), size=int(MAX_LABELLED * T("LES", 1.0)))
+                states, actions = th.cat([states, ls[i]]), th.cat([actions, la[i]])
+            self.clone.fit(self.head.cloning_loss, states, actions, int(n_updates * T("CU", 1.0)), pace, rng)
         return {"model_error": error}
 
     def solve(
@@ -161,7 +167,13 @@ class StepGames(nn.Module):
         if not playable.any():
             networks.assign(start, steps)
             return {}
-        policy = partial(run, activation=networks.activation.forward, x=learner.rows.states[..., : self.n_inputs])
+        inputs = learner.rows.states[..., : self.n_inputs]
+        initial = run(start, networks.activation, inputs)
+
+        def policy(weights: list[Tensor]) -> Tensor:
+            outputs = run(weights, networks.activation.forward, inputs)
+            return self.head.loosened(outputs, initial) if self.from_clone else outputs
+
         outputs = policy(start)
         estimator = self._estimator(world, learner, expert, outputs, rng)
         oracle = self.discriminator.oracle(estimator.points, estimator.expert_weights, rng)
@@ -170,6 +182,7 @@ class StepGames(nn.Module):
         solution = self.solver(game, start, math.ceil(share * self.n_iterations), rate * (CLONE_PACE if anchor else 1))
         weights = [new.where(playable[:, None, None], old) for new, old in zip(solution.weights, start, strict=True)]
         networks.assign(weights, steps)
+        self.lessons.append((learner.rows.states[learner.live][:, : self.n_inputs], self.head.typical(policy(weights))[learner.live]))
         mean_weight = (estimator.mass * estimator.ratios(policy(weights))).sum(1) / estimator.mass.sum(1)
         logged = {"game_value": solution.value, "mean_weight": mean_weight, "average_regret": solution.regret}
         return {name: values[playable] for name, values in logged.items() if values is not None}
@@ -199,6 +212,6 @@ class StepGames(nn.Module):
 
     def _drift(self, states: Tensor) -> Tensor:
         """The average of all actions."""
-        if T("CLOSED", 0):
-            return self.head.typical(self.clone.network(states[..., : self.n_inputs]))
+        if T("CLOSED", 2):
+            return (self.head.imagined if T("CLOSED", 2) == 2 else self.head.typical)(self.clone.network(states[..., : self.n_inputs]))
         return self.head.typical(states.new_zeros(self.head.n_outputs)).expand(*states.shape[:-1], -1)

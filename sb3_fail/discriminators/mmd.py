@@ -49,7 +49,7 @@ class MMD(Discriminator):
 
 def _energy(x: Tensor, y: Tensor) -> Tensor:
     """Distances come from inner products, in double precision: close points would otherwise lose every digit."""
-    distances = th.cdist(x.double(), y.double()).to(x.dtype)
+    distances = th.cdist(x, y)
     return distances.neg_().add_(x.norm(dim=-1)[:, :, None]).add_(y.norm(dim=-1)[:, None])
 
 

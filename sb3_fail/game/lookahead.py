@@ -5,8 +5,9 @@ import copy
 import numpy as np
 import torch as th
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
+from sb3_fail.game.cloning import Student
 from sb3_fail.game.models import WorldModel
 from sb3_fail.game.soap import Soap, decaying
 from sb3_fail.game.tracking import N_NEIGHBOURS, Tracker
@@ -24,22 +25,22 @@ N_PATHS, N_CLONED = T("B", 128), 256
 DISCOUNT = T("GAMMA", 0.98)
 VALUE_WIDTH, VALUE_RATE, TARGET_RATE = T("VW", 64), T("VLR", 3e-3), T("TAU", 0.05)
 # The weights of the cost-to-go, of the inferred actions, and of a penalty that keeps outputs from saturating.
-VALUE_WEIGHT, CLONING_WEIGHT, OUTPUT_PENALTY = T("VAL", 6.0), T("INV", 3.0), T("LP", 0.01)
+VALUE_WEIGHT, CLONING_WEIGHT, OUTPUT_PENALTY = T("VAL", 2.0), T("INV", 1.0), T("LP", 0.01)
 # Imagined steps are disturbed by this many times the model's error, so that the policy cannot rely on its details.
-DISTURBANCE = T("DIST", 2.0)
+DISTURBANCE = T("DIST", 1.0)
 # Keeps the gradient of a distance finite at zero.
 SMOOTHING = 1e-4
 
 
-class Lookahead(nn.Module):
+class Lookahead(Student):
     """The policy in training, and the learned cost-to-go of its distance to the expert."""
 
     def __init__(self, network: Mlp, head: Head, n_states: int, rng: np.random.Generator) -> None:
-        super().__init__()
-        self.network, self.head, self.n_inputs = network, head, len(network.weights[0])
+        super().__init__(network)
+        self.head, self.n_inputs = head, len(network.weights[0])
         self.value = Mlp([n_states + 1, VALUE_WIDTH, VALUE_WIDTH, 1], rng)
         self.value_target = copy.deepcopy(self.value).requires_grad_(False)
-        self.optimiser, self.value_optimiser = Soap(network.weights, max_norm=1.0), Soap(self.value.weights)
+        self.value_optimiser = Soap(self.value.weights)
 
     def improve(
         self,
@@ -51,16 +52,21 @@ class Lookahead(nn.Module):
         rng: np.random.Generator,
     ) -> float:
         """Update the policy from states that it has ``visited``. Returns the last imagined distance."""
-        reached = tracker.rows_between(0, int(visited.steps.max()))
+        reached = tracker.rows_between(0, int(visited.steps.max()) + T("AHEAD", 0))
         own = visited.sample(n_updates * N_PATHS // 2, rng)
         rows = reached[rng.integers(len(reached), size=own.size)]
+        near = tracker.nearest(own.states, own.steps, rng)
+        if T("NB", 0):
+            rows = near[th.arange(own.size), rng.integers(N_NEIGHBOURS, size=own.size)]
+            rows = th.minimum(rows + th.as_tensor(rng.integers(T("NB", 0), size=own.size)), tracker.last_rows[rows])
+            rows = rows[rng.permutation(own.size)]
         expert = tracker.expert.rows.take(rows)
         states, steps, neighbours = (
             th.cat([half.unflatten(0, (n_updates, -1)) for half in halves], 1)
             for halves in [
                 (own.states, expert.states),
                 (own.steps, expert.steps),
-                (tracker.nearest(own.states, own.steps, rng), rows[:, None].expand(-1, N_NEIGHBOURS)),
+                (near, rows[:, None].expand(-1, N_NEIGHBOURS)),
             ]
         )
         actions = world.infer_actions(expert)
@@ -89,7 +95,7 @@ class Lookahead(nn.Module):
             outputs.append(self._act(states))
             states = world(states, self.head.imagined(outputs[-1])) + shock
             path.append(states)
-        return th.stack(path, 1), th.stack(outputs)
+        return th.stack(path, 1), th.stack(outputs)[..., : self.head.n_features]
 
     def _match(self, tracker: Tracker, path: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
         """Distances (n, K) to the closest of each path's candidate segments, and weights that sum to 1 along it."""

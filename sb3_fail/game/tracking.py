@@ -72,6 +72,8 @@ class Tracker:
 
     def cost(self, distances: Tensor) -> Tensor:
         """From 0 to 1, the cost of falling, so that falling is never better than being far away."""
+        if T("SQ", 0):
+            return distances.square() / (distances.square() + HALF_COST**2 * len(self.metric))
         return distances / (distances + HALF_COST * len(self.metric) ** 0.5)
 
     def ending_cost(self, states: Tensor, steps: Tensor) -> Tensor | float:

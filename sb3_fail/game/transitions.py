@@ -9,6 +9,9 @@ from torch import Tensor
 
 # Coordinates that barely move, such as a goal, count as if they moved by this many deviations a step.
 SLOWEST_CHANGE = 0.03
+import os
+SP=float(os.environ.get("SP",1))
+TIGHTEST_SPREAD = float(os.environ.get("TS",.05))
 
 
 class Transitions(NamedTuple):
@@ -43,12 +46,6 @@ def join(parts: Sequence[Transitions], dim: int = 0) -> Transitions:
     return Transitions(*(th.cat(columns, dim) for columns in zip(*parts, strict=True)))
 
 
-def slow_first(change: Tensor) -> Tensor:
-    """Weights, with mean square 1, by which slow coordinates (poses) count for more than jittery ones (velocities)."""
-    weights = change.clamp_min(SLOWEST_CHANGE).rsqrt()
-    return weights / weights.square().mean().sqrt()
-
-
 class Snapshot(NamedTuple):
     """n episodes at each of G steps. An episode that has terminated repeats its last transition."""
 
@@ -81,3 +78,17 @@ class Episodes:
             chosen = (present + th.as_tensor(rng.random(len(self)), device=rows.device)).topk(limit).indices
             live, present, rows = (table.gather(1, chosen) for table in (live, present, rows))
         return Snapshot(self.rows.take(rows), live, present / present.sum(1, keepdim=True).clamp_min(1))
+
+
+def importance_of_coordinates(episodes: Episodes, compared: slice) -> Tensor:
+    """Weights, with mean square 1, for comparing standardised states.
+
+    Slow coordinates (poses) count for more than jittery ones (velocities). So do those that settle in the second
+    half of the episodes (the distance to a goal), against those that stay spread out (the goal).
+    """
+    rows = episodes.rows
+    late = 2 * (rows.steps + 1) >= episodes.lengths.repeat_interleave(episodes.lengths)
+    spread = rows.next_states[late].std(0, correction=0).clamp(TIGHTEST_SPREAD, 1)
+    spread = spread.where(rows.next_states.std(0, correction=0) > TIGHTEST_SPREAD, 1)
+    weights = (rows.change().clamp_min(SLOWEST_CHANGE).rsqrt() / spread**SP)[compared]
+    return weights / weights.square().mean().sqrt()
