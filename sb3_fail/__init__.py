@@ -16,4 +16,6 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that reading demonstrations or making an environment does not wait for PyTorch."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("sb3_fail.demonstrations" if name == "Demonstrations" else "sb3_fail.algorithms"), name)
+    return getattr(
+        import_module("sb3_fail.demonstrations" if name == "Demonstrations" else "sb3_fail.algorithms"), name
+    )

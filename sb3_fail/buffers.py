@@ -28,7 +28,9 @@ class PropensityBuffer(BaseBuffer):
         rows = rows.take(slice(-self.buffer_size, None))
         if self._storage is None:
             shapes = ((self.buffer_size, *column.shape[1:]) for column in rows)
-            self._storage = Transitions(*(c.new_empty(s, device=self.device) for c, s in zip(rows, shapes, strict=True)))
+            self._storage = Transitions(
+                *(c.new_empty(s, device=self.device) for c, s in zip(rows, shapes, strict=True))
+            )
         n_before_end = min(rows.size, self.buffer_size - self.pos)
         for stored, column in zip(self._storage, rows, strict=True):
             stored[self.pos : self.pos + n_before_end] = column[:n_before_end]

@@ -20,10 +20,8 @@ IMPOSSIBLE = -1e4
 MIN_LOG_STD, MAX_LOG_STD = -6.0, 0.0
 # The spread is fitted gently, so that it takes little of the network from the centre.
 SPREAD_WEIGHT = 1e-3
-import os
-OVER = float(os.environ.get("OVER", 1))
-GAME_SPREAD = float(os.environ.get("GS", .5))
-GS0 = float(os.environ.get("GS0", .02))
+# A deterministic action is a tanh that overshoots its bounds by this factor and is clipped, so it can reach them.
+OVERSHOOT = 1.1
 # Keeps actions where their density is finite.
 EDGE = 1 - 1e-6
 
@@ -88,10 +86,6 @@ class StochasticHead(Head):
     @abstractmethod
     def widened(self, outputs: Tensor) -> Tensor:
         """The outputs of a policy with the same centre that explores more."""
-
-    def loosened(self, outputs: Tensor, start: Tensor) -> Tensor:
-        """The outputs (G, n, n_outputs) as a game plays them when it starts from a policy that is nearly certain."""
-        return outputs
 
     def softened(self, last_layer: Tensor) -> Tensor:
         """A last layer's weights, changed so that a new game can move a policy that has become certain."""
@@ -173,6 +167,8 @@ class Choices(StochasticHead):
 class Bounded(Head):
     """Deterministic continuous actions: the tanh of the first ``n_dimensions`` outputs."""
 
+    reach = OVERSHOOT
+
     def __init__(self, n_dimensions: int) -> None:
         self.n_dimensions = self.n_outputs = self.n_features = n_dimensions
         self.n_actions = math.inf
@@ -181,28 +177,29 @@ class Bounded(Head):
         return actions
 
     def typical(self, outputs: Tensor) -> Tensor:
-        t = outputs[..., : self.n_dimensions].tanh()
-        if OVER == 1:
-            return t
-        t = OVER * t
-        return t + (t.clamp(-1, 1) - t).detach()
+        free = self.reach * outputs[..., : self.n_dimensions].tanh()
+        return free + (free.clamp(-1, 1) - free).detach()
 
     def cloning_loss(self, outputs: Tensor, features: Tensor) -> Tensor:
         return F.smooth_l1_loss(self.typical(outputs), features, beta=HUBER_WIDTH)
 
     def greedy(self, outputs: np.ndarray) -> np.ndarray:
-        return np.clip(OVER * np.tanh(outputs[:, : self.n_dimensions]), -1, 1)
+        return _clip(self._free(outputs))
+
+    def _free(self, outputs: np.ndarray) -> np.ndarray:
+        return self.reach * np.tanh(outputs[:, : self.n_dimensions])
 
     def uniform(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return rng.uniform(-EDGE, EDGE, (n, self.n_dimensions))
 
     def explore(self, outputs: np.ndarray, noise: float, rng: np.random.Generator) -> np.ndarray:
-        actions = OVER * np.tanh(outputs[:, : self.n_dimensions])
-        return np.minimum(np.maximum(rng.normal(actions, noise), -1.0), 1.0)
+        return _clip(rng.normal(self._free(outputs), noise))
 
 
 class SquashedGaussian(Bounded, StochasticHead):
     """The tanh of a Gaussian. Nothing is clipped, so a propensity belongs to the action that was taken."""
+
+    reach = 1.0
 
     def __init__(self, n_dimensions: int) -> None:
         super().__init__(n_dimensions)
@@ -245,13 +242,12 @@ class SquashedGaussian(Bounded, StochasticHead):
         mean, log_std = self._gaussian(outputs)
         return th.cat([mean, log_std + 1], -1)
 
-    def loosened(self, outputs: Tensor, start: Tensor) -> Tensor:
-        """A narrow Gaussian would never see a better action, so its spread is held at a share of the actions'."""
-        mean, log_std = self._gaussian(start)
-        variance = (2 * log_std).exp() + GAME_SPREAD**2 * mean.tanh().var(1, correction=0, keepdim=True) + GS0**2
-        return th.cat([outputs[..., : self.n_dimensions], variance.log() / 2], -1)
-
     def sample(self, outputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         mean, log_std = outputs[:, : self.n_dimensions], outputs[:, self.n_dimensions :]
-        std = np.exp(np.minimum(np.maximum(log_std, MIN_LOG_STD), MAX_LOG_STD))
+        std = np.exp(_clip(log_std, MIN_LOG_STD, MAX_LOG_STD))
         return np.tanh(mean + std * rng.standard_normal(mean.shape, np.float32))
+
+
+def _clip(values: np.ndarray, low: float = -1.0, high: float = 1.0) -> np.ndarray:
+    """Several times faster than ``np.clip`` on a few values."""
+    return np.minimum(np.maximum(values, low), high)

@@ -28,7 +28,9 @@ def plot_learning_curve(history: Sequence[dict[str, float]], axes: Axes) -> None
     """The witness during training, from a model's ``history``."""
     for name, label in CURVES.items():
         if points := [(entry["timesteps"], entry[name]) for entry in history if name in entry]:
-            axes.plot(*zip(*points, strict=True), ".-", color="0.2" if name == "best_distance" else LEARNER, label=label)
+            axes.plot(
+                *zip(*points, strict=True), ".-", color="0.2" if name == "best_distance" else LEARNER, label=label
+            )
     axes.set(title="Distance to the expert during training", xlabel="environment steps")
     axes.set_ylim(bottom=0)
     if axes.lines:

@@ -38,6 +38,7 @@ class Collector:
         self.pending: list[tuple[Any, ...]] = []
         self._observations: Episode | None = None
         self._rivals: list[Any] = []
+        self._timer = next(iter(time_limit_wrappers(env)), {})
         self._none_ended = np.zeros(env.num_envs, bool)
 
     def attach(self, on_step: Callable[[dict[str, Any]], bool], callback: BaseCallback) -> None:
@@ -50,10 +51,17 @@ class Collector:
     @property
     def disturbed(self) -> bool:
         """Whether someone else has reset the environments since our last step, as an evaluation on them does."""
-        return self._observations is not None and any(env.reset_infos[0] is not info for env, info in self._marks)
+        if self._observations is None:
+            return False
+        elapsed, infos = self._marks
+        for env, info in infos:
+            if env.reset_infos[0] is not info:
+                return True
+        return elapsed != self._timer.get("_elapsed_steps")
 
     def _mark(self) -> None:
-        self._marks = [(env, env.reset_infos[0]) for env in self._rivals]
+        """Every reset replaces a VecEnv's info. The time limit's count also shows resets that bypass the VecEnv."""
+        self._marks = self._timer.get("_elapsed_steps"), [(env, env.reset_infos[0]) for env in self._rivals]
 
     def reset(self) -> Episode:
         """Begin new episodes in all the environments, and return their first observations."""
@@ -148,6 +156,15 @@ class Collector:
             by_environment(terminated),
             starts == 0,
         )
+
+
+def time_limit_wrappers(env: VecEnv) -> Iterator[dict[str, Any]]:
+    """The attributes of the TimeLimit wrappers around the first environment, if that is in this process."""
+    wrapper = getattr(env.unwrapped, "envs", [None])[0]
+    while wrapper is not None:
+        if "_max_episode_steps" in vars(wrapper):
+            yield vars(wrapper)
+        wrapper = vars(wrapper).get("env")
 
 
 def _descendants(callback: Any) -> Iterator[Any]:

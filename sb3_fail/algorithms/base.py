@@ -18,15 +18,14 @@ from sb3_fail.algorithms.checkpoints import Checkpointed
 from sb3_fail.buffers import PropensityBuffer
 from sb3_fail.demonstrations import Demonstrations, checks
 from sb3_fail.demonstrations.bundled import bundled
-from sb3_fail.demonstrations.episodes import Episode, concatenate, take
+from sb3_fail.demonstrations.episodes import Episode, take
 from sb3_fail.game.models import WorldModel
+from sb3_fail.game.tracking import Tracker
 from sb3_fail.game.transitions import Episodes, Transitions, importance_of_coordinates
 from sb3_fail.observations import Scaler, apply_features
 from sb3_fail.policies import Normalisation, SharedPolicy
 from sb3_fail.rollouts import Collected, Collector
 
-# Real first observations that the demonstrations' are compared with.
-N_RESETS = 64
 POLICY_NAMES = "MlpPolicy", "CnnPolicy", "MultiInputPolicy"
 
 Self = TypeVar("Self", bound="ObservationImitation")
@@ -45,7 +44,7 @@ class ObservationImitation(Checkpointed):
     policy: SharedPolicy
     world: WorldModel
     _training_parts: tuple[str, ...] = ("world", "_feature_scaler")
-    _transient: tuple[str, ...] = ("_collector", "_expert")
+    _transient: tuple[str, ...] = ("_collector", "_tracker")
 
     def __init__(
         self,
@@ -85,7 +84,7 @@ class ObservationImitation(Checkpointed):
         self._rng: np.random.Generator = None  # type: ignore[assignment]
         self._normalisation: Normalisation | None = None
         self._collector: Collector | None = None
-        self._expert: Episodes | None = None
+        self._tracker: Tracker | None = None
         if policy == "CnnPolicy" and env is not None and not is_image_space(self.observation_space):
             raise ValueError(f'"CnnPolicy" needs images (uint8, 0 to 255), not {self.observation_space}.')
         if _init_setup_model:
@@ -179,11 +178,8 @@ class ObservationImitation(Checkpointed):
         if self.demonstrations is None:
             self.demonstrations = checks.conform(bundled(task.env_spec(self.env)), self.observation_space)
             print(f"Using the bundled {self.demonstrations}. Pass demonstrations= to imitate your own expert.")
-        checks.check_horizon(self.demonstrations, self._horizon)
+        task.check_fit(self.demonstrations, self.env, self._horizon, self.check_resets)
         if not self._scaled:
-            if self.check_resets:
-                resets = [self.collector.reset() for _ in range(math.ceil(N_RESETS / self.n_envs))]
-                checks.check_resets(self.demonstrations, concatenate(resets), self.observation_space)
             self._fit_scale(task.within_horizon(self.demonstrations, self._horizon))
         self._encode_expert()
 
@@ -196,7 +192,13 @@ class ObservationImitation(Checkpointed):
     def _encode_expert(self) -> None:
         assert self.demonstrations is not None
         can_terminate = bool(self.world.can_terminate)
-        self._expert = Episodes(task.expert_transitions(self.demonstrations, self._horizon, self._states, can_terminate))
+        expert = Episodes(task.expert_transitions(self.demonstrations, self._horizon, self._states, can_terminate))
+        self._tracker = Tracker(expert, self._comparison_metric(expert), self._horizon)
+
+    @property
+    def _expert_tracker(self) -> Tracker:
+        assert self._tracker is not None
+        return self._tracker
 
     def _comparison_metric(self, episodes: Episodes) -> th.Tensor:
         """The weights of the coordinates that are compared: the features if there are any, and otherwise all."""
@@ -207,7 +209,9 @@ class ObservationImitation(Checkpointed):
         states = self.policy.encoder.in_numpy()(observations)
         if (function := self._feature_function()) is not None:
             features = apply_features(function, observations)
-            states = np.hstack([states, features if self.features is None else self._feature_scaler.in_numpy()(features)])
+            states = np.hstack(
+                [states, features if self.features is None else self._feature_scaler.in_numpy()(features)]
+            )
         return th.as_tensor(states, device=self.device)
 
     def _transitions(self, collected: Collected) -> Transitions:
@@ -230,7 +234,9 @@ class ObservationImitation(Checkpointed):
     @property
     def _horizon(self) -> int:
         if self.horizon is None:
-            raise ValueError("The environment states no time limit. Pass horizon=, the number of actions in an episode.")
+            raise ValueError(
+                "The environment states no time limit. Pass horizon=, the number of actions in an episode."
+            )
         return self.horizon
 
     @property
@@ -255,14 +261,14 @@ class ObservationImitation(Checkpointed):
         if self.env is None:
             raise ValueError("The model has no environment. Pass env= to load(), or call set_env().")
         budget = None if total_timesteps is None else task.check_count("total_timesteps", total_timesteps, 0)
-        if self._expert is None:
+        if self._tracker is None:
             self._prepare_expert()
         if (limit := task.time_limit(self.env)) is not None and limit < self._horizon:
             raise ValueError(f"The horizon is {self.horizon}, but the environment stops episodes after {limit} steps.")
         budget = self._plan(budget, reset_num_timesteps)
         if reset_num_timesteps:
             self._collector, self.history = None, []
-        # With no last observation SB3 resets the environments, which the collector does when it needs to.
+        # SB3 resets the environments if it has no last observation, which would end the episodes under way.
         self._last_obs = None if self._collector is None else self._last_obs
         total_timesteps, callback = self._setup_learn(
             budget, callback, reset_num_timesteps, tb_log_name or type(self).__name__, progress_bar
@@ -290,7 +296,9 @@ class ObservationImitation(Checkpointed):
         return bool(callback.on_step()) and self.num_timesteps < self._total_timesteps
 
     def _learning_rate(self) -> float:
-        self._update_current_progress_remaining(min(self.num_timesteps, self._total_timesteps), self._total_timesteps or 1)
+        self._update_current_progress_remaining(
+            min(self.num_timesteps, self._total_timesteps), self._total_timesteps or 1
+        )
         rate = self.lr_schedule(self._current_progress_remaining)
         self.logger.record("train/learning_rate", rate)
         return rate

@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from inspect import signature
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -59,6 +60,9 @@ class Checkpointed(BaseAlgorithm):
         with _reading(path) as (content, archive):
             if (saved := _read_header(archive, path)) != _algorithm(cls):
                 raise ValueError(f"{path} holds a {saved}, not a {cls.__name__}. Use {saved}.load.")
+            known = {*json.loads(archive.read("data")), *signature(BaseAlgorithm.load).parameters, *cls._transient}
+            if unknown := kwargs.keys() - known - {"demonstrations"}:
+                raise TypeError(f"{cls.__name__} has no setting {', '.join(sorted(unknown))}.")
             if "demonstrations" not in kwargs and DEMONSTRATIONS in archive.namelist():
                 kwargs["demonstrations"] = Demonstrations.load(io.BytesIO(archive.read(DEMONSTRATIONS)))
             with warnings.catch_warnings():
@@ -108,7 +112,9 @@ def _reading(path: Location) -> Iterator[tuple[io.BytesIO, zipfile.ZipFile]]:
     """The file is read once, because a running job may replace it at any moment."""
     if isinstance(path, str | os.PathLike):
         with_suffix = Path(f"{os.fspath(path)}.zip")
-        content = io.BytesIO((with_suffix if with_suffix.is_file() and not Path(path).is_file() else Path(path)).read_bytes())
+        content = io.BytesIO(
+            (with_suffix if with_suffix.is_file() and not Path(path).is_file() else Path(path)).read_bytes()
+        )
     else:
         path.seek(0)
         content = io.BytesIO(path.read())

@@ -23,13 +23,17 @@ class FAILStar(ForwardTraining):
     """
 
     def __init__(self, policy: Any, env: Any, demonstrations: Any = None, *, n_rounds: int = 1, **kwargs: Any) -> None:
-        self.n_rounds = check_count("n_rounds", n_rounds)
+        self.n_rounds = n_rounds
         super().__init__(policy, env, demonstrations, **kwargs)
 
     @classmethod
     def paper(cls, policy: Any, env: Any, demonstrations: Any = None, **kwargs: Any) -> "FAILStar":
         """With the authors' settings. Keywords override them."""
         return cls(policy, env, demonstrations, **paper_settings(100, {"n_rounds": 5} | kwargs))
+
+    def _setup_model(self) -> None:
+        self.n_rounds = check_count("n_rounds", self.n_rounds)
+        super()._setup_model()
 
     @property
     def _actors(self) -> tuple[Actor, ...]:
@@ -41,7 +45,12 @@ class FAILStar(ForwardTraining):
         return plans.even_plan(self._horizon, self._actors, max(1, self.n_rollouts // self.n_rounds))
 
     def _train_stage(self, stage: Stage, rollouts: Episodes) -> None:
-        assert self._expert is not None
-        self._learn_the_world(stage, rollouts, self._expert.rows)
-        self._solve(range(stage.step, stage.step + 1), rollouts, self._expert, ALONE, warm=stage.actor == "policy")
-        self._solve(range(stage.step + 1), rollouts, self._expert, 1 - ALONE, warm=True)
+        self._learn_the_world(stage, rollouts, self._expert_tracker)
+        self._solve(
+            range(stage.step, stage.step + 1),
+            rollouts,
+            self._expert_tracker.expert,
+            ALONE,
+            warm=stage.actor == "policy",
+        )
+        self._solve(range(stage.step + 1), rollouts, self._expert_tracker.expert, 1 - ALONE, warm=True)

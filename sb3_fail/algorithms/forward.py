@@ -17,6 +17,7 @@ from sb3_fail.algorithms.step_games import StepGames, make_discriminator
 from sb3_fail.demonstrations.episodes import Episode
 from sb3_fail.discriminators import Discriminator, Tabular
 from sb3_fail.game.cloning import distil
+from sb3_fail.game.tracking import Tracker
 from sb3_fail.game.transitions import Episodes, Transitions, join
 from sb3_fail.networks import run
 from sb3_fail.policies import StepwisePolicy
@@ -33,10 +34,10 @@ class ForwardTraining(ObservationImitation):
     :param estimator: of eq. 19. "doubly_robust" learns a transition model; "importance" is the paper's.
     :param solver: "gradient" (Algorithm 4) or "ftrl" (Algorithm 1).
     :param n_rollouts: for each step. By default it is planned from the budget.
-    :param warm_start: where each game starts. "clone": from a network that imitates the expert's actions as the model
-        infers them, to which the game then stays close. "previous": from the step before. "none": from random
-        weights. By default "clone" if there is a model, and otherwise "previous".
-    :param n_iterations: of each game. By default 20 from a clone, and otherwise 100.
+    :param warm_start: where each game starts. "guide": from a shared network that is trained through the model as
+        LookaheadFAIL's policy is, and to which the game then stays close. "previous": from the step before.
+        "none": from random weights. By default "guide" if there is a model, and otherwise "previous".
+    :param n_iterations: of each game. By default 20 from the guide, and otherwise 100.
     """
 
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(POLICY_NAMES, StepwisePolicy)
@@ -88,8 +89,7 @@ class ForwardTraining(ObservationImitation):
 
     def _encode_expert(self) -> None:
         super()._encode_expert()
-        assert self._expert is not None
-        self.games.metric.copy_(self._comparison_metric(self._expert))
+        self.games.metric.copy_(self._expert_tracker.metric)
         tabular = self.discriminator
         if isinstance(tabular, Tabular) and tabular.is_full and not self._planned:
             raise ValueError(
@@ -112,16 +112,17 @@ class ForwardTraining(ObservationImitation):
         return plans.budget_plan(self._horizon, self._actors, self.n_envs, budget)
 
     def _plan(self, budget: int | None, restart: bool) -> int:
+        resumed = self._collector is None
         another_pass = not self.plan.stages and self.n_rollouts is None and bool(budget)
         if restart or another_pass or not self._planned:
             self.plan, self._planned = self._new_plan(budget), True
             self.rollout_buffer.reset()
-        elif self._collector is None and self._interrupted and self.plan.n_done:
+        elif resumed and self._interrupted and (self.plan.n_done or self.plan.stages[0].n_rollouts > self.n_envs):
             # The roll-outs under way at the save are lost. Doing without them keeps the rest within the budget.
             self.plan.n_done += self.n_envs
         under_way = 0 if restart else self.n_envs * len(self.collector.pending)
         needed = self.plan.cost(self.n_envs) - under_way
-        if budget is not None and budget < needed and (restart or self.num_timesteps == 0):
+        if budget is not None and budget < needed and (restart or resumed or another_pass):
             warnings.warn(
                 f"A budget of {budget:,} steps cannot reach the last of the {self.horizon} steps: that takes "
                 f"{needed:,}. Later steps act with the latest trained policy until "
@@ -154,7 +155,7 @@ class ForwardTraining(ObservationImitation):
         if not self.rollout_buffer.size():
             self.rollout_buffer.resize(Plan([stage]).cost(self.n_envs) + 1)
         behaviour = self._behaviour(stage)
-        while self.plan.n_done < stage.n_rollouts:
+        while self.plan.n_done < stage.n_rollouts or not self.rollout_buffer.size():
             if not self.collector.run_episodes(stage.step + 1, behaviour):
                 return False
             collected = self.collector.drain()
@@ -191,12 +192,12 @@ class ForwardTraining(ObservationImitation):
         if stage.actor == "uniform":
             rows.propensities[rows.steps == stage.step] = head.uniform_propensity
 
-    def _learn_the_world(self, stage: Stage, rollouts: Episodes, expert: Transitions) -> None:
-        """Keep the stage's transitions, and fit the model and the clone to all that is known."""
+    def _learn_the_world(self, stage: Stage, rollouts: Episodes, expert: Tracker | Transitions) -> None:
+        """Keep the stage's transitions, and fit the model and the guide to all that is known."""
         last = rollouts.rows.steps == stage.step
         self.probes.add(rollouts.rows.take(last))
         self.roll_ins.add(rollouts.rows.take(~last))
-        known = [buffer.latest(buffer.size()) for buffer in (self.probes, self.roll_ins) if buffer.size()]
+        known = [buffer.rows for buffer in (self.probes, self.roll_ins) if buffer.size()]
         self._record(**self.games.study(self.world, stage.step, known, expert, self._rng))
 
     def _solve(
@@ -222,12 +223,13 @@ class ForwardTraining(ObservationImitation):
         rows = rows.take(th.as_tensor(rng.permutation(rows.size)))
         states = rows.states[:, : self.policy.encoder.width]
         outputs = self.policy.at_steps(states, rows.steps.cpu().numpy())
-        if self.games.warm_start == "clone":
-            self.policy.network.assign(self.games.clone.network.weights)
+        if self.games.guided:
+            self.policy.network.assign(self.games.guide.network.weights)
         self.policy.disagreement.fill_(distil(self.policy.network, self.games.head, states, outputs, rng))
         self._distilled = True
 
     def save(self, path: Location, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         self._distil()
-        self._interrupted = self._collector is not None and bool(self._collector.pending)
+        if self._collector is not None:
+            self._interrupted = bool(self._collector.pending and self.plan.stages)
         super().save(path, exclude, include)

@@ -53,7 +53,9 @@ class IFAIL(ForwardTraining):
 
     def _plan(self, budget: int | None, restart: bool) -> int:
         if self.expert is None:
-            raise ValueError("The expert is not saved with the model. Pass it again: IFAIL.load(path, env, expert=...).")
+            raise ValueError(
+                "The expert is not saved with the model. Pass it again: IFAIL.load(path, env, expert=...)."
+            )
         owed = 0 if self._scaled else self.n_envs * self._scale_steps
         planned = super()._plan(None if budget is None else max(budget - owed, 0), restart)
         return planned + owed if budget is None else budget

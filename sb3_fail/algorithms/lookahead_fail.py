@@ -4,36 +4,34 @@ import math
 from typing import Any, ClassVar
 
 import numpy as np
-import torch as th
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_fail.algorithms.base import POLICY_NAMES, ObservationImitation
 from sb3_fail.demonstrations.episodes import Episode
 from sb3_fail.game.lookahead import Lookahead
 from sb3_fail.game.models import WorldModel
-from sb3_fail.game.tracking import Tracker
 from sb3_fail.game.transitions import Transitions
 from sb3_fail.networks import in_numpy
 from sb3_fail.observations import to_numpy
 from sb3_fail.policies import SharedPolicy
 from sb3_fail.rollouts import Behaviour
 
-import os
-T = lambda k, v: type(v)(os.environ.get(k, v))
 # A round is this share of the steps so far, within limits.
-ROUND_SHARE, SHORTEST_ROUND, LONGEST_ROUND = T("RS", 0.1), T("R0", 1000), T("R1", 3000)
+ROUND_SHARE, SHORTEST_ROUND, LONGEST_ROUND = 0.1, 1000, 3000
 # Updates in a round of the shortest length. They grow as the root of its length.
-MODEL_UPDATES, POLICY_UPDATES = T("MU", 140), T("PU", 90)
-MODEL_WIDTH, MODEL_BATCH = T("MW", 128), T("MB", 256)
+MODEL_UPDATES, POLICY_UPDATES = 140, 100
+MODEL_WIDTH, MODEL_BATCH = 128, 256
 # The policy is trained from the states of this many rounds, and half of the model's batches come from them.
-RECENT_ROUNDS = T("REC", 4)
+RECENT_ROUNDS = 20
 # Learning rates fall as the root of the number of rounds, over this.
-SETTLING_ROUNDS = T("SET", 8)
-FIRST_NOISE, NOISE = 0.6, T("NOISE", 0.15)
+SETTLING_ROUNDS = 8
+FIRST_NOISE, NOISE = 0.6, 0.15
 BUFFER_SIZE = 200_000
 # With no budget, training stops once the distance has not fallen by this share for a while: so many rounds, and so
 # many times the steps that it took to get there.
 PROGRESS, PATIENCE, PATIENCE_SHARE, LARGEST_DEFAULT = 0.03, 10, 0.5, 500_000
+# A learner that is still farther away than this may be on a plateau, and gets this many horizons to leave it.
+FAR, PLATEAU_HORIZONS = 0.3, 250
 
 
 class LookaheadFAIL(ObservationImitation):
@@ -53,7 +51,7 @@ class LookaheadFAIL(ObservationImitation):
         env: GymEnv | str | None,
         demonstrations: Any = None,
         *,
-        learning_rate: float | Schedule = T("PLR", 5e-3),
+        learning_rate: float | Schedule = 5e-3,
         **kwargs: Any,
     ) -> None:
         #: The distance to the expert, from 0 to 1, of the policy that ``predict`` uses.
@@ -68,13 +66,6 @@ class LookaheadFAIL(ObservationImitation):
         self.world = WorldModel(self._n_states, head, MODEL_WIDTH, MODEL_WIDTH, rng).to(self.device)
         self.lookahead = Lookahead(self.policy.new_network(rng), head, self._n_states, rng).to(self.device)
         self.rollout_buffer = self._new_buffer(BUFFER_SIZE)
-
-    def _encode_expert(self) -> None:
-        super()._encode_expert()
-        assert self._expert is not None
-        self._tracker = Tracker(self._expert, self._comparison_metric(self._expert), self._horizon)
-
-    _transient = (*ObservationImitation._transient, "_tracker")
 
     def _plan(self, budget: int | None, restart: bool) -> int:
         self._stops_itself = budget is None
@@ -114,12 +105,13 @@ class LookaheadFAIL(ObservationImitation):
     def _update(self, latest: Transitions) -> None:
         effort = (max(latest.size, SHORTEST_ROUND / 16) / SHORTEST_ROUND) ** 0.5
         pace = (1 + self._n_updates / SETTLING_ROUNDS) ** -0.5
+        tracker = self._expert_tracker
         recent = self.rollout_buffer.latest(RECENT_ROUNDS * latest.size)
-        self.world.calibrate(self._tracker.expert.rows, latest)
+        self.world.calibrate(tracker.expert.rows, latest)
         sources = [recent, self.rollout_buffer.rows]
         error = self.world.fit(sources, round(effort * MODEL_UPDATES), MODEL_BATCH, pace, self._rng)
         rate, n_updates = pace * self._learning_rate(), round(effort * POLICY_UPDATES)
-        distance = self.lookahead.improve(self.world, self._tracker, recent, n_updates, rate, self._rng)
+        distance = self.lookahead.improve(self.world, tracker, recent, n_updates, rate, self._rng)
         if self.best_distance == math.inf:
             self.policy.network.assign(self.lookahead.network.weights)
         self._record(model_error=error, imagined_distance=distance)
@@ -130,7 +122,7 @@ class LookaheadFAIL(ObservationImitation):
         With many environments a round covers only part of an episode, so the rounds before it fill the rest.
         """
         rows = self.rollout_buffer.latest(max(n_new, self._horizon * self.n_envs))
-        distance = self._tracker.average_cost(rows, self._rng)
+        distance = self._expert_tracker.average_cost(rows, self._rng)
         if distance < self.best_distance:
             self.best_distance = distance
             self.policy.network.assign(self.lookahead.network.weights)
@@ -140,4 +132,6 @@ class LookaheadFAIL(ObservationImitation):
 
     def _has_converged(self) -> bool:
         _, n_rounds, n_steps = self._milestone
+        if self.best_distance > FAR and self._n_collected < PLATEAU_HORIZONS * self._horizon:
+            return False
         return self._n_updates - n_rounds > PATIENCE and self._n_collected > (1 + PATIENCE_SHARE) * n_steps

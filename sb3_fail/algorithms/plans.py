@@ -12,8 +12,7 @@ Actor = Literal["uniform", "policy", "expert"]
 DEFAULT_BUDGET, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 100_000, 12, 200
 LARGEST_DEFAULT = 5_000_000
 # Early stages are cheap, have the least data behind their model, and spoil all that follows if they go wrong.
-import os
-EARLY_SHARE = float(os.environ.get("ES", 0.08))
+EARLY_SHARE = 0.15
 
 
 class Stage(NamedTuple):

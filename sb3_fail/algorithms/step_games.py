@@ -13,34 +13,35 @@ from torch import Tensor, nn
 from sb3_fail.algorithms.task import check_choice, check_count
 from sb3_fail.demonstrations.episodes import parts
 from sb3_fail.discriminators import DISCRIMINATORS, Discriminator, Tabular
-from sb3_fail.game.cloning import Student
+from sb3_fail.game.cloning import LEARNING_RATE
 from sb3_fail.game.embedding import Embedding
 from sb3_fail.game.estimators import DoublyRobust, Importance, n_candidates
+from sb3_fail.game.lookahead import Lookahead
 from sb3_fail.game.models import WorldModel
-from sb3_fail.game.soap import fast_products
 from sb3_fail.game.solvers import SOLVERS, Game
+from sb3_fail.game.tracking import Tracker
 from sb3_fail.game.transitions import Episodes, Snapshot, Transitions, join
 from sb3_fail.heads import StochasticHead
 from sb3_fail.networks import run
 from sb3_fail.policies import StepwisePolicy
 
-import os
-T = lambda k, v: type(v)(os.environ.get(k, v))
-ESTIMATORS, WARM_STARTS = ("doubly_robust", "importance"), ("clone", "previous", "none")
-ITERATIONS_FROM_CLONE, ITERATIONS = T("IT", 40), 100
-# The price of leaving the clone, per nat, in units of what the choice of action is worth in the game.
-ANCHOR = T("ANCHOR", 0.1)
-# The clone is nearly right, so its games take shorter steps.
-CLONE_PACE = T("PACE", 2.0)
-DRIFT_STEPS = T("DRIFT", 4)
-MODEL_WIDTH, INVERSE_WIDTH, MODEL_BATCH = T("MW", 96), 64, 192
-# Updates of the model at step 0. They fall as the step to the power of 0.6, down to the minimum.
-FIRST_UPDATES, FEWEST_UPDATES = T("FU", 200), 6
-# The clone learns from the expert's steps up to this far ahead, where the model has been but for a few steps.
-CLONE_LEAD, CLONE_WINDOW = T("LEAD", 50), 5
-MAX_LABELLED = 2048
+ESTIMATORS, WARM_STARTS = ("doubly_robust", "importance"), ("guide", "previous", "none")
+GUIDED_ITERATIONS, ITERATIONS = 20, 100
+# The price of leaving the guide, per nat, in units of what the choice of action is worth in the game.
+ANCHOR = 0.3
+DRIFT_STEPS = 4
+MODEL_WIDTH, INVERSE_WIDTH, MODEL_BATCH = 96, 64, 192
+# Updates of the model at each step: a constant number, plus one that fades as what is new in each step does.
+STEADY_UPDATES, FADING_UPDATES, FADING_STEPS = 6, 130, 12
+# The guide's updates are dearer, and get this share of that number.
+GUIDE_SHARE = 0.45
+# Learning rates fall as the root of the step, over this.
+SETTLING_STEPS = 10
+# The probes of this many steps are the newest. The model and the guide see more of them.
+NEWEST_STEPS = 5
+N_GUIDING_STATES = 2048
 # A game's cost is quadratic in its points. Probes beyond the limit still train the model.
-MAX_POINTS, MAX_EXPERTS = T("MP", 1024), 512
+MAX_POINTS, MAX_EXPERTS = 1024, 512
 # Games are solved in batches of about this many pairs of points.
 MAX_PAIRS = 2048**2
 
@@ -65,7 +66,7 @@ def make_discriminator(choice: Any, space: spaces.Space, features: Any) -> Discr
 
 
 class StepGames(nn.Module):
-    """Trains the per-step networks of ``policy``. Its own state is the clone and the metric."""
+    """Trains the per-step networks of ``policy``. Its own state is the guide and the metric."""
 
     metric: Tensor
 
@@ -85,46 +86,52 @@ class StepGames(nn.Module):
         check_choice("estimator", estimator, ESTIMATORS)
         check_choice("solver", solver, SOLVERS)
         self.has_model = estimator == "doubly_robust"
-        self.warm_start = warm_start or ("clone" if self.has_model else "previous")
+        self.warm_start = warm_start or ("guide" if self.has_model else "previous")
         check_choice("warm_start", self.warm_start, WARM_STARTS)
-        self.from_clone = self.warm_start == "clone"
-        if self.from_clone and not self.has_model:
-            raise ValueError('warm_start="clone" needs the model of estimator="doubly_robust".')
-        default_iterations = ITERATIONS_FROM_CLONE if self.from_clone else ITERATIONS
+        self.guided = self.warm_start == "guide"
+        if self.guided and not self.has_model:
+            raise ValueError('warm_start="guide" needs the model of estimator="doubly_robust".')
+        default_iterations = GUIDED_ITERATIONS if self.guided else ITERATIONS
         self.n_iterations = check_count("n_iterations", default_iterations if n_iterations is None else n_iterations)
         assert isinstance(policy.head, StochasticHead)
         self.head, self.n_inputs, self.n_states = policy.head, policy.encoder.width, n_states
         self.discriminator, self.solver = discriminator, SOLVERS[solver]
         # In a tuple, so that the policy's weights are not saved a second time.
         self._borrowed = (policy.steps,)
-        self.lessons = []
-        self.clone = Student(policy.new_network(rng))
+        self.guide = Lookahead(policy.new_network(rng), self.head, n_states, rng)
         self.register_buffer("metric", th.ones(n_features or n_states))
 
     def new_world(self, rng: np.random.Generator) -> WorldModel:
         return WorldModel(self.n_states, self.head, MODEL_WIDTH, INVERSE_WIDTH, rng)
 
     def study(
-        self, world: WorldModel, step: int, known: list[Transitions], expert: Transitions, rng: np.random.Generator
+        self,
+        world: WorldModel,
+        step: int,
+        known: list[Transitions],
+        expert: Tracker | Transitions,
+        rng: np.random.Generator,
     ) -> dict[str, float]:
-        """Fit the model to what is ``known``, each part oldest first, and then the clone. Returns what to log."""
-        if not self.has_model:
+        """Fit the model to what is ``known``, which begins with the probes, and then the guide. Returns what to log.
+
+        :param expert: whole demonstrations to track, or single transitions to clone.
+        """
+        examples = expert.expert.rows if isinstance(expert, Tracker) else expert
+        if not self.has_model or not known:
             return {}
-        n_updates, pace = max(FEWEST_UPDATES, round(FIRST_UPDATES / (1 + step) ** 0.6)), (1 + step / 10) ** -0.5
-        near = [rows.take(rows.steps >= step - CLONE_WINDOW) for rows in known[:1]]
-        world.calibrate(expert, known[0])
-        error = world.fit(known + [rows for rows in near if rows.size], n_updates, MODEL_BATCH, pace, rng)
-        reached = expert.steps <= step + CLONE_LEAD
-        pools = [expert.take(mask) for mask in (reached, reached & (expert.steps >= step - CLONE_WINDOW)) if mask.any()]
-        if self.from_clone:
-            rows = join([pool.sample(MAX_LABELLED // 2, rng) for pool in pools])
+        n_updates = STEADY_UPDATES + round(FADING_UPDATES * math.exp(-step / FADING_STEPS))
+        pace = (1 + step / SETTLING_STEPS) ** -0.5
+        newest = known[0].take((known[0].steps - step).abs() <= NEWEST_STEPS)
+        sources = [*known, newest] if newest.size else known
+        world.calibrate(examples, known[0])
+        error = world.fit(sources, n_updates, MODEL_BATCH, pace, rng)
+        if self.guided and isinstance(expert, Tracker):
+            visited = join([source.sample(N_GUIDING_STATES, rng) for source in sources])
+            self.guide.improve(world, expert, visited, int(GUIDE_SHARE * n_updates), pace * LEARNING_RATE, rng)
+        elif self.guided:
+            rows = examples.at_most(N_GUIDING_STATES, rng)
             states = rows.states[:, : self.n_inputs]
-            actions = world.infer_actions(rows)
-            if self.lessons:
-                ls, la = (th.cat(c) for c in zip(*self.lessons))
-                i = rng.integers(len(ls), size=int(MAX_LABELLED * T("LES", 1.0)))
-                states, actions = th.cat([states, ls[i]]), th.cat([actions, la[i]])
-            self.clone.fit(self.head.cloning_loss, states, actions, int(n_updates * T("CU", 1.0)), pace, rng)
+            self.guide.fit(self.head.cloning_loss, states, world.infer_actions(rows), n_updates, pace, rng)
         return {"model_error": error}
 
     def solve(
@@ -167,30 +174,23 @@ class StepGames(nn.Module):
         if not playable.any():
             networks.assign(start, steps)
             return {}
-        inputs = learner.rows.states[..., : self.n_inputs]
-        initial = run(start, networks.activation, inputs)
-
-        def policy(weights: list[Tensor]) -> Tensor:
-            outputs = run(weights, networks.activation.forward, inputs)
-            return self.head.loosened(outputs, initial) if self.from_clone else outputs
-
+        policy = partial(run, activation=networks.activation.forward, x=learner.rows.states[..., : self.n_inputs])
         outputs = policy(start)
         estimator = self._estimator(world, learner, expert, outputs, rng)
         oracle = self.discriminator.oracle(estimator.points, estimator.expert_weights, rng)
-        prior, anchor = (outputs, ANCHOR) if self.from_clone else (th.zeros_like(outputs), 0.0)
+        prior, anchor = (outputs, ANCHOR) if self.guided else (th.zeros_like(outputs), 0.0)
         game = Game(estimator, oracle, policy, prior, anchor)
-        solution = self.solver(game, start, math.ceil(share * self.n_iterations), rate * (CLONE_PACE if anchor else 1))
+        solution = self.solver(game, start, math.ceil(share * self.n_iterations), rate)
         weights = [new.where(playable[:, None, None], old) for new, old in zip(solution.weights, start, strict=True)]
         networks.assign(weights, steps)
-        self.lessons.append((learner.rows.states[learner.live][:, : self.n_inputs], self.head.typical(policy(weights))[learner.live]))
         mean_weight = (estimator.mass * estimator.ratios(policy(weights))).sum(1) / estimator.mass.sum(1)
         logged = {"game_value": solution.value, "mean_weight": mean_weight, "average_regret": solution.regret}
         return {name: values[playable] for name, values in logged.items() if values is not None}
 
     def _start(self, steps: Tensor, warm: bool) -> list[Tensor]:
         (networks,) = self._borrowed
-        if self.from_clone:
-            return [weight.detach().expand(len(steps), -1, -1).clone() for weight in self.clone.network.weights]
+        if self.guided:
+            return [weight.detach().expand(len(steps), -1, -1).clone() for weight in self.guide.network.weights]
         if warm or self.warm_start == "none":
             return networks.select(steps)
         *hidden, matrix, bias = networks.select((steps - 1).clamp_min(0))
@@ -211,7 +211,7 @@ class StepGames(nn.Module):
         return DoublyRobust(self.head, learner, expert, embed, world, start, rng)
 
     def _drift(self, states: Tensor) -> Tensor:
-        """The average of all actions."""
-        if T("CLOSED", 2):
-            return (self.head.imagined if T("CLOSED", 2) == 2 else self.head.typical)(self.clone.network(states[..., : self.n_inputs]))
+        """The guide's actions if there is one, and otherwise the average of all actions."""
+        if self.guided:
+            return self.head.imagined(self.guide.network(states[..., : self.n_inputs]))
         return self.head.typical(states.new_zeros(self.head.n_outputs)).expand(*states.shape[:-1], -1)

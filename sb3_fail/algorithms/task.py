@@ -8,9 +8,13 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fail.demonstrations import Demonstrations
+from sb3_fail.demonstrations import Demonstrations, checks
 from sb3_fail.demonstrations.episodes import Episode, concatenate, take
 from sb3_fail.game.transitions import Transitions
+from sb3_fail.rollouts import Collector, time_limit_wrappers
+
+# Real first observations that the demonstrations' are compared with.
+N_RESETS = 64
 
 
 def check_count(name: str, value: Any, smallest: int = 1) -> int:
@@ -33,11 +37,18 @@ def env_spec(env: VecEnv) -> Any:
 def time_limit(env: VecEnv) -> int | None:
     """The shortest of the limits in the environment's spec and in any TimeLimit wrappers that are within reach."""
     limits = [getattr(env_spec(env), "max_episode_steps", None)]
-    wrapper = getattr(env.unwrapped, "envs", [None])[0]
-    while wrapper is not None:
-        limits.append(vars(wrapper).get("_max_episode_steps"))
-        wrapper = vars(wrapper).get("env")
+    limits += [wrapper["_max_episode_steps"] for wrapper in time_limit_wrappers(env)]
     return min((int(limit) for limit in limits if limit), default=None)
+
+
+def check_fit(demos: Demonstrations, env: VecEnv, horizon: int | None, check_resets: bool) -> None:
+    """Refuse conformed demonstrations that stop short of the horizon, or begin where the environment does not."""
+    if horizon is not None:
+        checks.check_horizon(demos, horizon)
+    if check_resets:
+        collector = Collector(env, 1)
+        resets = [collector.reset() for _ in range(0, N_RESETS, env.num_envs)]
+        checks.check_resets(demos, concatenate(resets), env.observation_space)
 
 
 def within_horizon(demos: Demonstrations, horizon: int) -> Episode:

@@ -109,4 +109,4 @@ def _mapping(text: str) -> dict[str, Any]:
     try:
         return {**json.loads(text)}
     except (ValueError, TypeError):
-        raise argparse.ArgumentTypeError(f'{text} is not a JSON object, such as \'{{"name": 1}}\'') from None
+        raise argparse.ArgumentTypeError(f"{text} is not a JSON object, such as '{{\"name\": 1}}'") from None

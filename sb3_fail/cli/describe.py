@@ -8,6 +8,7 @@ import numpy as np
 
 from sb3_fail.cli import inputs
 from sb3_fail.demonstrations import Demonstrations
+from sb3_fail.demonstrations.checks import conform
 from sb3_fail.demonstrations.coordinates import coordinate_names, coordinates
 
 MAX_COORDINATES = 40
@@ -24,10 +25,10 @@ def run(args: Namespace) -> None:
     if demos is not None:
         _describe(demos)
     if demos is not None and args.env is not None:
-        from sb3_fail.algorithms.task import check_fit
+        from sb3_fail.algorithms.task import check_fit, time_limit
 
         env = inputs.make_env(args.env, args.env_kwargs)
-        check_fit(demos, env, not args.no_check_resets)
+        check_fit(conform(demos, env.observation_space), env, time_limit(env), not args.no_check_resets)
         print(f"They fit {args.env}.")
 
 

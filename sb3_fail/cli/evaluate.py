@@ -53,7 +53,9 @@ def summarise(model: Any, env: Any, demos: Demonstrations | None, args: Namespac
 def _print_returns(played: Played, floor: Played, expert: float | None) -> None:
     learner, lowest = played.returns.mean(), floor.returns.mean()
     recorded = "not recorded" if expert is None else f"{expert:.2f}"
-    print(f"Mean return of {len(played.episodes)} episodes: learner {learner:.2f}, expert {recorded}, floor {lowest:.2f}")
+    print(
+        f"Mean return of {len(played.episodes)} episodes: learner {learner:.2f}, expert {recorded}, floor {lowest:.2f}"
+    )
     if expert is not None and expert > lowest:
         print(f"Score, from 0 at the floor to 1 at the expert: {(learner - lowest) / (expert - lowest):.2f}")
     if played.successes is not None:

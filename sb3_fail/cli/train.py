@@ -62,7 +62,9 @@ def run(args: Namespace) -> int:
     checkpoints, started = Checkpoints(folder, settings, args.checkpoint_seconds), time.monotonic()
     budget = settings["steps"] and max(settings["steps"] - model.num_timesteps, 0)
     model.learn(budget, checkpoints, reset_num_timesteps=not args.resume, progress_bar=not args.quiet)
-    print(f"Saved {folder / inputs.CHECKPOINT} after {model.num_timesteps:,} steps ({time.monotonic() - started:.0f} s).")
+    print(
+        f"Saved {folder / inputs.CHECKPOINT} after {model.num_timesteps:,} steps ({time.monotonic() - started:.0f} s)."
+    )
     if checkpoints.interrupted:
         print("Interrupted. Run the same command with --resume to go on.")
         return INTERRUPTED
@@ -71,7 +73,9 @@ def run(args: Namespace) -> int:
 
 
 def _begin(folder: Path, args: Namespace) -> tuple[dict[str, Any], Any]:
-    if not args.overwrite and any((folder / name).exists() for name in (inputs.CHECKPOINT, inputs.SETTINGS, inputs.PLOT)):
+    if not args.overwrite and any(
+        (folder / name).exists() for name in (inputs.CHECKPOINT, inputs.SETTINGS, inputs.PLOT)
+    ):
         raise ValueError(f"{folder} already holds a run. Pass --resume, --overwrite or another --out.")
     settings = {name: getattr(args, name) for name in ("env", "env_kwargs", "n_envs", "steps", "expert")}
     settings["vec_normalize"] = args.vec_normalize and str(args.vec_normalize)
@@ -82,7 +86,12 @@ def _begin(folder: Path, args: Namespace) -> tuple[dict[str, Any], Any]:
     if (name == "IFAIL") != (args.expert is not None):
         raise ValueError("IFAIL needs --expert, and no other algorithm takes one. `sb3-fail record` records an expert.")
     policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
-    options = {"horizon": args.horizon, "seed": args.seed, "device": args.device, "check_resets": not args.no_check_resets}
+    options = {
+        "horizon": args.horizon,
+        "seed": args.seed,
+        "device": args.device,
+        "check_resets": not args.no_check_resets,
+    }
     try:
         return settings, getattr(sb3_fail, name)(policy, env, demos, **options | _expert(settings) | args.options)
     except TypeError as error:

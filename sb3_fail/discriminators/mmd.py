@@ -48,9 +48,7 @@ class MMD(Discriminator):
 
 
 def _energy(x: Tensor, y: Tensor) -> Tensor:
-    """Distances come from inner products, in double precision: close points would otherwise lose every digit."""
-    distances = th.cdist(x, y)
-    return distances.neg_().add_(x.norm(dim=-1)[:, :, None]).add_(y.norm(dim=-1)[:, None])
+    return th.cdist(x, y).neg_().add_(x.norm(dim=-1)[:, :, None]).add_(y.norm(dim=-1)[:, None])
 
 
 def _gaussian(x: Tensor, y: Tensor) -> Tensor:

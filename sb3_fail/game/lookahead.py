@@ -1,6 +1,7 @@
 """The policy update of LookaheadFAIL: follow the model for a few steps, and descend the witness along the way."""
 
 import copy
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
@@ -10,26 +11,39 @@ from torch import Tensor
 from sb3_fail.game.cloning import Student
 from sb3_fail.game.models import WorldModel
 from sb3_fail.game.soap import Soap, decaying
-from sb3_fail.game.tracking import N_NEIGHBOURS, Tracker
+from sb3_fail.game.tracking import Tracker
 from sb3_fail.game.transitions import Transitions
 from sb3_fail.heads import Head
 from sb3_fail.networks import Mlp
 
-import os
-T = lambda k, v: type(v)(os.environ.get(k, v))
-LOOKAHEAD = T("K", 8)
+LOOKAHEAD = 12
 # Later imagined steps count for less in the distance, since the model's errors add up.
 DECAY = 0.95
 # Imagined paths in each update: half start from the learner's states, and half from the expert's.
-N_PATHS, N_CLONED = T("B", 128), 256
-DISCOUNT = T("GAMMA", 0.98)
-VALUE_WIDTH, VALUE_RATE, TARGET_RATE = T("VW", 64), T("VLR", 3e-3), T("TAU", 0.05)
+N_PATHS, N_CLONED = 128, 256
+DISCOUNT = 0.98
+# The cost-to-go learns slowly, which keeps it smooth enough to descend.
+VALUE_WIDTH, VALUE_RATE, TARGET_RATE = 64, 4e-4, 0.05
 # The weights of the cost-to-go, of the inferred actions, and of a penalty that keeps outputs from saturating.
-VALUE_WEIGHT, CLONING_WEIGHT, OUTPUT_PENALTY = T("VAL", 2.0), T("INV", 1.0), T("LP", 0.01)
+VALUE_WEIGHT, CLONING_WEIGHT, OUTPUT_PENALTY = 10.0, 3.0, 0.01
 # Imagined steps are disturbed by this many times the model's error, so that the policy cannot rely on its details.
-DISTURBANCE = T("DIST", 1.0)
+DISTURBANCE = 2.5
 # Keeps the gradient of a distance finite at zero.
 SMOOTHING = 1e-4
+# This share of the paths goes on in the next update, unless they have strayed to a cost this high.
+CARRIED_SHARE, STRAYED = 0.5, 0.75
+# Their segments go on too, give or take this many steps, which saves searching again.
+SLIP = 2
+# No path's gradient may be longer than this many times the mean.
+GRADIENT_LIMIT = 1.5
+
+
+class Starts(NamedTuple):
+    """Where imagined paths begin: states (n, d), their steps (n,), and rows (n, m) of the expert's near them."""
+
+    states: Tensor
+    steps: Tensor
+    neighbours: Tensor
 
 
 class Lookahead(Student):
@@ -52,34 +66,30 @@ class Lookahead(Student):
         rng: np.random.Generator,
     ) -> float:
         """Update the policy from states that it has ``visited``. Returns the last imagined distance."""
-        reached = tracker.rows_between(0, int(visited.steps.max()) + T("AHEAD", 0))
+        reached = tracker.rows_between(0, int(visited.steps.max()) + LOOKAHEAD)
         own = visited.sample(n_updates * N_PATHS // 2, rng)
         rows = reached[rng.integers(len(reached), size=own.size)]
         near = tracker.nearest(own.states, own.steps, rng)
-        if T("NB", 0):
-            rows = near[th.arange(own.size), rng.integers(N_NEIGHBOURS, size=own.size)]
-            rows = th.minimum(rows + th.as_tensor(rng.integers(T("NB", 0), size=own.size)), tracker.last_rows[rows])
-            rows = rows[rng.permutation(own.size)]
         expert = tracker.expert.rows.take(rows)
-        states, steps, neighbours = (
-            th.cat([half.unflatten(0, (n_updates, -1)) for half in halves], 1)
-            for halves in [
-                (own.states, expert.states),
-                (own.steps, expert.steps),
-                (near, rows[:, None].expand(-1, N_NEIGHBOURS)),
-            ]
-        )
+        halves = Starts(own.states, own.steps, near), Starts(expert.states, expert.steps, rows[:, None].expand_as(near))
+        columns = [
+            th.cat([half.unflatten(0, (n_updates, -1)) for half in pair], 1) for pair in zip(*halves, strict=True)
+        ]
+        batches = [Starts(*(column[i].clone() for column in columns)) for i in range(n_updates)]
         actions = world.infer_actions(expert)
         disturbance = DISTURBANCE * world.error(own)
         for i, step_rate in enumerate(decaying(rate, n_updates)):
-            path, outputs = self._imagine(world, states[i], disturbance, rng)
-            distances, weights = self._match(tracker, path, neighbours[i])
-            cost_to_go = self._cost_to_go(world, tracker, path, distances, steps[i])
+            states, steps, neighbours = batches[i]
+            path, outputs = self._imagine(world, states, disturbance, rng)
+            distances, weights = self._match(tracker, path, neighbours)
+            cost_to_go = self._cost_to_go(world, tracker, path, distances, steps)
+            if i + 1 < n_updates:
+                _carry_on(world, tracker, path.detach(), distances[:, -1], batches[i], batches[i + 1], rng)
             cloned = th.as_tensor(rng.integers(expert.size, size=N_CLONED))
             loss = (distances.log1p() * weights).sum(1).mean() + VALUE_WEIGHT * cost_to_go.mean()
             loss = loss + CLONING_WEIGHT * self.head.cloning_loss(self._act(expert.states[cloned]), actions[cloned])
             self.optimiser.descend(loss + OUTPUT_PENALTY * outputs.square().mean(), step_rate)
-            self._fit_value(states[i], steps[i] / tracker.horizon, cost_to_go.detach(), step_rate / rate)
+            self._fit_value(states, steps / tracker.horizon, cost_to_go.detach(), step_rate / rate)
         return float((distances.detach() * weights).sum(1).mean())
 
     def _act(self, states: Tensor) -> Tensor:
@@ -94,19 +104,23 @@ class Lookahead(Student):
         for shock in noise:
             outputs.append(self._act(states))
             states = world(states, self.head.imagined(outputs[-1])) + shock
+            states.register_hook(_limit)
             path.append(states)
         return th.stack(path, 1), th.stack(outputs)[..., : self.head.n_features]
 
     def _match(self, tracker: Tracker, path: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
         """Distances (n, K) to the closest of each path's candidate segments, and weights that sum to 1 along it."""
-        points, segments = tracker.points(path), tracker.segments(neighbours, LOOKAHEAD)
-        weights = DECAY ** th.arange(LOOKAHEAD, device=path.device) * segments.recorded
-        weights = weights / weights.sum(-1, keepdim=True)
-        totals = ((points.detach()[:, None] - segments.points).norm(dim=-1) * weights).sum(-1)
-        best = th.arange(len(path)), totals.argmin(1)
-        return ((points - segments.points[best]).square().sum(-1) + SMOOTHING).sqrt(), weights[best]
+        points, ahead = tracker.points(path), th.arange(LOOKAHEAD, device=path.device)
+        # Choosing by two points of each segment is nearly as good as by all, and far cheaper.
+        checked = slice(LOOKAHEAD // 2 - 1, None, LOOKAHEAD // 2)
+        misses = tracker.segments(neighbours, ahead[checked]).points - points.detach()[:, None, checked]
+        best = tracker.segments(neighbours.gather(1, misses.norm(dim=-1).sum(-1).argmin(1, True))[:, 0], ahead)
+        weights = DECAY**ahead * best.recorded
+        return ((points - best.points).square().sum(-1) + SMOOTHING).sqrt(), weights / weights.sum(1, keepdim=True)
 
-    def _cost_to_go(self, world: WorldModel, tracker: Tracker, path: Tensor, distances: Tensor, steps: Tensor) -> Tensor:
+    def _cost_to_go(
+        self, world: WorldModel, tracker: Tracker, path: Tensor, distances: Tensor, steps: Tensor
+    ) -> Tensor:
         """(n,): the discounted average cost along each path and beyond it. Termination is absorbing."""
         discounts = DISCOUNT ** th.arange(LOOKAHEAD + 1, device=path.device)
         tail = _value(self.value_target, path[:, -1], (steps + LOOKAHEAD) / tracker.horizon).clamp(0, 1.5)
@@ -127,3 +141,31 @@ class Lookahead(Student):
 def _value(network: Mlp, states: Tensor, progress: Tensor) -> Tensor:
     """The clock enters as a root, which spreads out the start of an episode, where things change fastest."""
     return network(th.cat([states, 4 * progress.sqrt()[:, None] - 2], 1))[:, 0]
+
+
+def _limit(gradients: Tensor) -> Tensor:
+    """Through a contact, one path's gradient can be large enough to drown all the others."""
+    norms = gradients.norm(dim=1, keepdim=True)
+    return gradients * (GRADIENT_LIMIT * norms.mean() / (norms + 1e-12)).clamp_max(1)
+
+
+@th.no_grad()
+def _carry_on(
+    world: WorldModel,
+    tracker: Tracker,
+    path: Tensor,
+    distances: Tensor,
+    starts: Starts,
+    following: Starts,
+    rng: np.random.Generator,
+) -> None:
+    """Begin some of the following paths where these end.
+
+    The cost-to-go is then trained where it is consulted. Otherwise the policy learns to exploit its errors there.
+    """
+    steps = starts.steps + LOOKAHEAD
+    going = (world.termination(path).amax(1) < 0.5) & (tracker.cost(distances) < STRAYED) & (steps < tracker.horizon)
+    rows = (going & (path.new_tensor(rng.random(len(path))) < CARRIED_SHARE)).nonzero()[:, 0]
+    ahead = LOOKAHEAD + steps.new_tensor(rng.integers(-SLIP, SLIP + 1, (len(rows), starts.neighbours.shape[1])))
+    following.states[rows], following.steps[rows] = path[rows, -1], steps[rows]
+    following.neighbours[rows] = tracker.later(starts.neighbours[rows], ahead)

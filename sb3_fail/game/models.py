@@ -13,7 +13,7 @@ from sb3_fail.heads import HUBER_WIDTH, Head
 from sb3_fail.networks import Mlp
 
 LEARNING_RATE = 8e-3
-TERMINAL_WIDTH = 64
+TERMINAL_WIDTH = 32
 # The unit of a coordinate's change is the expert's typical one, but no less than this share of the learner's.
 LEARNER_SHARE, SMALLEST_UNIT = 0.25, 1e-3
 # Actions span a narrower range than standardised states do.

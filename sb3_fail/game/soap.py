@@ -3,8 +3,7 @@
 On nearly noise-free regression, which is what our models face, it needs several times fewer updates than Adam.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 import torch as th
@@ -14,6 +13,7 @@ MOMENTUM, VARIANCE_DECAY, COVARIANCE_DECAY = 0.9, 0.99, 0.97
 # The bases move slowly and are dear to refresh. At first they know nothing, so they are refreshed sooner.
 COVARIANCE_PERIOD, BASIS_PERIOD, EARLY_REFRESHES = 2, 20, (2, 6)
 WARM_UP = 10
+WEIGHT_DECAY = 0.0
 # Axes longer than this stay unrotated: a refresh is cubic in their length.
 MAX_ROTATED = 512
 # Each fit ends at this share of its learning rate, so that what it hands on has settled.
@@ -76,11 +76,11 @@ class Soap(nn.Module):
 
     count: Tensor
 
-    def __init__(self, weights: Sequence[Tensor], max_norm: float | None = None, rotate: bool = True) -> None:
+    def __init__(self, weights: Sequence[Tensor], max_norm: float | None = None) -> None:
         super().__init__()
         self.weights, self.max_norm = list(weights), max_norm
         self.each = [
-            (RotatedMoments if rotate and min(w.shape) > 1 and max(w.shape) <= MAX_ROTATED else Moments)(w.detach())
+            (RotatedMoments if min(w.shape) > 1 and max(w.shape) <= MAX_ROTATED else Moments)(w.detach())
             for w in weights
         ]
         self.moments = nn.ModuleList(self.each)
@@ -98,20 +98,9 @@ class Soap(nn.Module):
                 norm = th.stack([gradient.norm() for gradient in gradients]).norm()
                 gradients = tuple(gradient * (self.max_norm / norm).clamp_max(1) for gradient in gradients)
             for weight, moments, gradient in zip(self.weights, self.each, gradients, strict=True):
-                weight.sub_(moments.direction(gradient, count), alpha=rate)
+                weight.mul_(1 - rate * WEIGHT_DECAY).sub_(moments.direction(gradient, count), alpha=rate)
 
 
 def decaying(rate: float, n_updates: int) -> list[float]:
     """The learning rates of one fit."""
     return np.linspace(rate, FINAL_RATE * rate, n_updates).tolist()
-
-
-@contextmanager
-def fast_products() -> Iterator[None]:
-    """Let matrix products round their inputs where the hardware gains by it, which halves the time of large ones."""
-    before = th.get_float32_matmul_precision()
-    th.set_float32_matmul_precision("medium")
-    try:
-        yield
-    finally:
-        th.set_float32_matmul_precision(before)

@@ -4,21 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 import torch as th
+import torch.nn.functional as F
 from torch import Tensor
 
 from sb3_fail.game.transitions import Episodes, Transitions
 
-import os
-T = lambda k, v: type(v)(os.environ.get(k, v))
 # The learner may be this many steps ahead of or behind the expert.
-WINDOW = T("WINDOW", 100)
+WINDOW = 100
 # Queries are searched together with those whose step lies in the same block.
 BLOCK = 50
 N_NEIGHBOURS = 8
 # A search looks at no more of the expert's states than this, however many demonstrations there are.
 MAX_CANDIDATES, MAX_ENDINGS = 4096, 256
 # The distance, per root of a coordinate, at which being alive is half as bad as falling.
-HALF_COST = T("HALF", 0.5)
+HALF_COST = 0.5
+# Training needs a gradient at every distance. Judging is sharper, or standing still would beat running and falling.
+JUDGING_POWER = 3
 
 
 class Segments(NamedTuple):
@@ -65,16 +66,19 @@ class Tracker:
             found[queries] = rows[ranking.topk(N_NEIGHBOURS, largest=False).indices]
         return found
 
-    def segments(self, rows: Tensor, length: int) -> Segments:
-        following = rows[..., None] + th.arange(length, device=rows.device)
-        last = self.last_rows[rows][..., None]
-        return Segments(self.arrivals[th.minimum(following, last)], following <= last)
+    def later(self, rows: Tensor, ahead: Tensor) -> Tensor:
+        """The rows that come so many steps after these, or the last of their episodes."""
+        return th.minimum(rows + ahead, self.last_rows[rows])
 
-    def cost(self, distances: Tensor) -> Tensor:
+    def segments(self, rows: Tensor, ahead: Tensor) -> Segments:
+        """Where the expert arrived these numbers of steps (K,) after the rows."""
+        following = self.later(rows[..., None], ahead)
+        return Segments(F.embedding(following, self.arrivals), following == rows[..., None] + ahead)
+
+    def cost(self, distances: Tensor, power: int = 1) -> Tensor:
         """From 0 to 1, the cost of falling, so that falling is never better than being far away."""
-        if T("SQ", 0):
-            return distances.square() / (distances.square() + HALF_COST**2 * len(self.metric))
-        return distances / (distances + HALF_COST * len(self.metric) ** 0.5)
+        scaled = (distances / (HALF_COST * len(self.metric) ** 0.5)) ** power
+        return scaled / (scaled + 1)
 
     def ending_cost(self, states: Tensor, steps: Tensor) -> Tensor | float:
         """The cost, for each step that remains, of terminating in states (..., d) at about these steps.
@@ -90,7 +94,7 @@ class Tracker:
         """The cost per step of real play, where an episode that terminates stays in place until the horizon."""
         ended, played = rows.take(rows.terminated), rows.at_most(MAX_CANDIDATES, rng)
         closest = self.starts[self.nearest(played.states, played.steps, rng)[:, 0]]
-        living = self.cost((self.points(played.states) - closest).norm(dim=-1)).mean() * rows.size
+        living = self.cost((self.points(played.states) - closest).norm(dim=-1), JUDGING_POWER).mean() * rows.size
         remaining = self.horizon - 1 - ended.steps
         absorbed = (remaining * self.ending_cost(ended.next_states, ended.steps)).sum()
         return float((living + absorbed) / (rows.size + remaining.sum()))

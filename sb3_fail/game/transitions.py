@@ -9,9 +9,8 @@ from torch import Tensor
 
 # Coordinates that barely move, such as a goal, count as if they moved by this many deviations a step.
 SLOWEST_CHANGE = 0.03
-import os
-SP=float(os.environ.get("SP",1))
-TIGHTEST_SPREAD = float(os.environ.get("TS",.05))
+# No coordinate counts as having settled more tightly than this many deviations.
+TIGHTEST_SPREAD = 0.05
 
 
 class Transitions(NamedTuple):
@@ -90,5 +89,5 @@ def importance_of_coordinates(episodes: Episodes, compared: slice) -> Tensor:
     late = 2 * (rows.steps + 1) >= episodes.lengths.repeat_interleave(episodes.lengths)
     spread = rows.next_states[late].std(0, correction=0).clamp(TIGHTEST_SPREAD, 1)
     spread = spread.where(rows.next_states.std(0, correction=0) > TIGHTEST_SPREAD, 1)
-    weights = (rows.change().clamp_min(SLOWEST_CHANGE).rsqrt() / spread**SP)[compared]
+    weights = (rows.change().clamp_min(SLOWEST_CHANGE).rsqrt() / spread)[compared]
     return weights / weights.square().mean().sqrt()
