@@ -22,11 +22,16 @@ ROUND_SHARE, SHORTEST_ROUND, LONGEST_ROUND = 0.1, 1000, 3000
 MODEL_UPDATES, POLICY_UPDATES = 140, 100
 MODEL_WIDTH, MODEL_BATCH = 128, 256
 # The policy is trained from the states of this many rounds, and half of the model's batches come from them.
-RECENT_ROUNDS = 20
+RECENT_ROUNDS = 8
 # Learning rates fall as the root of the number of rounds, over this.
 SETTLING_ROUNDS = 8
-FIRST_NOISE, NOISE = 0.6, 0.15
+# Exploration noise begins at this, and falls as the number of rounds to this power.
+FIRST_NOISE, NOISE_DECAY = 0.6, 0.65
+# Cloning makes the quickest start, and fades with the learning rates in favour of the witness.
+CLONING_WEIGHT = 6.0
 BUFFER_SIZE = 200_000
+# A round holds only a few noisy episodes, so its distance moves a running average by this share, and that is judged.
+TRUST = 0.4
 # With no budget, training stops once the distance has not fallen by this share for a while: so many rounds, and so
 # many times the steps that it took to get there.
 PROGRESS, PATIENCE, PATIENCE_SHARE, LARGEST_DEFAULT = 0.03, 10, 0.5, 500_000
@@ -56,6 +61,7 @@ class LookaheadFAIL(ObservationImitation):
     ) -> None:
         #: The distance to the expert, from 0 to 1, of the policy that ``predict`` uses.
         self.best_distance = math.inf
+        self._distance: float | None = None
         self._n_collected, self._stops_itself = 0, False
         # The distance, the rounds and the steps at the last clear improvement.
         self._milestone = [math.inf, 0, 0]
@@ -94,7 +100,7 @@ class LookaheadFAIL(ObservationImitation):
         encode, head, decode, rng = self.policy.encoder.in_numpy(), self.policy.head, self.policy.decode, self._rng
         trained = self.lookahead.network
         network = in_numpy([to_numpy(weight) for weight in trained.weights], trained.activation)
-        noise = NOISE if self._n_updates else FIRST_NOISE
+        noise = FIRST_NOISE / (1 + self._n_updates) ** NOISE_DECAY
 
         def behaviour(observations: Episode, _: int) -> tuple[np.ndarray, np.ndarray]:
             actions = head.explore(network(encode(observations)), noise, rng)
@@ -104,14 +110,15 @@ class LookaheadFAIL(ObservationImitation):
 
     def _update(self, latest: Transitions) -> None:
         effort = (max(latest.size, SHORTEST_ROUND / 16) / SHORTEST_ROUND) ** 0.5
-        pace = (1 + self._n_updates / SETTLING_ROUNDS) ** -0.5
-        tracker = self._expert_tracker
+        pace, tracker = (1 + self._n_updates / SETTLING_ROUNDS) ** -0.5, self._expert_tracker
         recent = self.rollout_buffer.latest(RECENT_ROUNDS * latest.size)
         self.world.calibrate(tracker.expert.rows, latest)
         sources = [recent, self.rollout_buffer.rows]
         error = self.world.fit(sources, round(effort * MODEL_UPDATES), MODEL_BATCH, pace, self._rng)
         rate, n_updates = pace * self._learning_rate(), round(effort * POLICY_UPDATES)
-        distance = self.lookahead.improve(self.world, tracker, recent, n_updates, rate, self._rng)
+        distance = self.lookahead.improve(
+            self.world, tracker, recent, self._horizon, pace * CLONING_WEIGHT, n_updates, rate, self._rng
+        )
         if self.best_distance == math.inf:
             self.policy.network.assign(self.lookahead.network.weights)
         self._record(model_error=error, imagined_distance=distance)
@@ -122,7 +129,10 @@ class LookaheadFAIL(ObservationImitation):
         With many environments a round covers only part of an episode, so the rounds before it fill the rest.
         """
         rows = self.rollout_buffer.latest(max(n_new, self._horizon * self.n_envs))
-        distance = self._expert_tracker.average_cost(rows, self._rng)
+        latest = self._expert_tracker.average_cost(rows, self._rng)
+        distance = self._distance = (
+            latest if self._distance is None else self._distance + TRUST * (latest - self._distance)
+        )
         if distance < self.best_distance:
             self.best_distance = distance
             self.policy.network.assign(self.lookahead.network.weights)

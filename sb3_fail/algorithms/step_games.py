@@ -35,6 +35,8 @@ MODEL_WIDTH, INVERSE_WIDTH, MODEL_BATCH = 96, 64, 192
 STEADY_UPDATES, FADING_UPDATES, FADING_STEPS = 6, 130, 12
 # The guide's updates are dearer, and get this share of that number.
 GUIDE_SHARE = 0.45
+# The guide follows the expert this many steps beyond the probes, and gives inferred actions this weight.
+GUIDE_LEAD, CLONING_WEIGHT = 12, 1.5
 # Learning rates fall as the root of the step, over this.
 SETTLING_STEPS = 10
 # The probes of this many steps are the newest. The model and the guide see more of them.
@@ -127,7 +129,8 @@ class StepGames(nn.Module):
         error = world.fit(sources, n_updates, MODEL_BATCH, pace, rng)
         if self.guided and isinstance(expert, Tracker):
             visited = join([source.sample(N_GUIDING_STATES, rng) for source in sources])
-            self.guide.improve(world, expert, visited, int(GUIDE_SHARE * n_updates), pace * LEARNING_RATE, rng)
+            n_updates, rate = int(GUIDE_SHARE * n_updates), pace * LEARNING_RATE
+            self.guide.improve(world, expert, visited, step + GUIDE_LEAD, CLONING_WEIGHT, n_updates, rate, rng)
         elif self.guided:
             rows = examples.at_most(N_GUIDING_STATES, rng)
             states = rows.states[:, : self.n_inputs]

@@ -16,18 +16,18 @@ from sb3_fail.game.transitions import Transitions
 from sb3_fail.heads import Head
 from sb3_fail.networks import Mlp
 
-LOOKAHEAD = 12
+LOOKAHEAD = 10
 # Later imagined steps count for less in the distance, since the model's errors add up.
 DECAY = 0.95
 # Imagined paths in each update: half start from the learner's states, and half from the expert's.
 N_PATHS, N_CLONED = 128, 256
 DISCOUNT = 0.98
 # The cost-to-go learns slowly, which keeps it smooth enough to descend.
-VALUE_WIDTH, VALUE_RATE, TARGET_RATE = 64, 4e-4, 0.05
-# The weights of the cost-to-go, of the inferred actions, and of a penalty that keeps outputs from saturating.
-VALUE_WEIGHT, CLONING_WEIGHT, OUTPUT_PENALTY = 10.0, 3.0, 0.01
+VALUE_WIDTH, VALUE_RATE, TARGET_RATE = 64, 1e-3, 0.05
+# The weights of the cost-to-go, and of a penalty that keeps outputs from saturating.
+VALUE_WEIGHT, OUTPUT_PENALTY = 5.0, 0.01
 # Imagined steps are disturbed by this many times the model's error, so that the policy cannot rely on its details.
-DISTURBANCE = 2.5
+DISTURBANCE = 1.0
 # Keeps the gradient of a distance finite at zero.
 SMOOTHING = 1e-4
 # This share of the paths goes on in the next update, unless they have strayed to a cost this high.
@@ -61,12 +61,18 @@ class Lookahead(Student):
         world: WorldModel,
         tracker: Tracker,
         visited: Transitions,
+        last_step: int,
+        cloning_weight: float,
         n_updates: int,
         rate: float,
         rng: np.random.Generator,
     ) -> float:
-        """Update the policy from states that it has ``visited``. Returns the last imagined distance."""
-        reached = tracker.rows_between(0, int(visited.steps.max()) + LOOKAHEAD)
+        """Update the policy from states that it has ``visited``. Returns the last imagined distance.
+
+        :param last_step: the expert's states are used up to this step.
+        :param cloning_weight: that of agreeing with the expert's actions, as the model infers them.
+        """
+        reached = tracker.rows_between(0, last_step)
         own = visited.sample(n_updates * N_PATHS // 2, rng)
         rows = reached[rng.integers(len(reached), size=own.size)]
         near = tracker.nearest(own.states, own.steps, rng)
@@ -87,7 +93,7 @@ class Lookahead(Student):
                 _carry_on(world, tracker, path.detach(), distances[:, -1], batches[i], batches[i + 1], rng)
             cloned = th.as_tensor(rng.integers(expert.size, size=N_CLONED))
             loss = (distances.log1p() * weights).sum(1).mean() + VALUE_WEIGHT * cost_to_go.mean()
-            loss = loss + CLONING_WEIGHT * self.head.cloning_loss(self._act(expert.states[cloned]), actions[cloned])
+            loss = loss + cloning_weight * self.head.cloning_loss(self._act(expert.states[cloned]), actions[cloned])
             self.optimiser.descend(loss + OUTPUT_PENALTY * outputs.square().mean(), step_rate)
             self._fit_value(states, steps / tracker.horizon, cost_to_go.detach(), step_rate / rate)
         return float((distances.detach() * weights).sum(1).mean())

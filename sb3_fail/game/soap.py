@@ -13,7 +13,6 @@ MOMENTUM, VARIANCE_DECAY, COVARIANCE_DECAY = 0.9, 0.99, 0.97
 # The bases move slowly and are dear to refresh. At first they know nothing, so they are refreshed sooner.
 COVARIANCE_PERIOD, BASIS_PERIOD, EARLY_REFRESHES = 2, 20, (2, 6)
 WARM_UP = 10
-WEIGHT_DECAY = 0.0
 # Axes longer than this stay unrotated: a refresh is cubic in their length.
 MAX_ROTATED = 512
 # Each fit ends at this share of its learning rate, so that what it hands on has settled.
@@ -98,7 +97,7 @@ class Soap(nn.Module):
                 norm = th.stack([gradient.norm() for gradient in gradients]).norm()
                 gradients = tuple(gradient * (self.max_norm / norm).clamp_max(1) for gradient in gradients)
             for weight, moments, gradient in zip(self.weights, self.each, gradients, strict=True):
-                weight.mul_(1 - rate * WEIGHT_DECAY).sub_(moments.direction(gradient, count), alpha=rate)
+                weight.sub_(moments.direction(gradient, count), alpha=rate)
 
 
 def decaying(rate: float, n_updates: int) -> list[float]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from sb3_fail.game.transitions import Episodes, Transitions
 
 # The learner may be this many steps ahead of or behind the expert.
-WINDOW = 100
+WINDOW = 400
 # Queries are searched together with those whose step lies in the same block.
 BLOCK = 50
 N_NEIGHBOURS = 8
