@@ -12,7 +12,16 @@ def little_effort(request, monkeypatch):
     """Most tests are about plumbing, for which a few updates do."""
     if "full_effort" not in request.keywords:
         for module, settings in [
-            (step_games, {"STEADY_UPDATES": 3, "FADING_UPDATES": 2, "GUIDED_ITERATIONS": 3, "ITERATIONS": 3}),
+            (
+                step_games,
+                {
+                    "STEADY_UPDATES": 3,
+                    "FADING_UPDATES": 2,
+                    "SCOUTING_UPDATES": 3,
+                    "GUIDED_ITERATIONS": 3,
+                    "ITERATIONS": 3,
+                },
+            ),
             (lookahead_fail, {"SHORTEST_ROUND": 40, "MODEL_UPDATES": 3, "POLICY_UPDATES": 2}),
             (cloning, {"DISTILLING_UPDATES": 3}),
         ]:

@@ -22,10 +22,13 @@ from sb3_fail.demonstrations.episodes import Episode, take
 from sb3_fail.game.models import WorldModel
 from sb3_fail.game.tracking import Tracker
 from sb3_fail.game.transitions import Episodes, Transitions, importance_of_coordinates
-from sb3_fail.observations import Scaler, apply_features
+from sb3_fail.networks import Mlp, in_numpy
+from sb3_fail.observations import Scaler, apply_features, to_numpy
 from sb3_fail.policies import Normalisation, SharedPolicy
-from sb3_fail.rollouts import Collected, Collector
+from sb3_fail.rollouts import Behaviour, Collected, Collector
 
+# Exploration noise begins at this, and falls as the number of rounds to this power.
+FIRST_NOISE, NOISE_DECAY = 0.6, 0.65
 POLICY_NAMES = "MlpPolicy", "CnnPolicy", "MultiInputPolicy"
 
 Self = TypeVar("Self", bound="ObservationImitation")
@@ -288,6 +291,18 @@ class ObservationImitation(Checkpointed):
     @abstractmethod
     def _run(self, callback: Any) -> None:
         """Collect and train until the collector stops or nothing is left to do."""
+
+    def _exploring(self, trained: Mlp) -> Behaviour:
+        """Play a shared network, with noise that falls from round to round."""
+        encode, head, decode, rng = self.policy.encoder.in_numpy(), self.policy.head, self.policy.decode, self._rng
+        network = in_numpy([to_numpy(weight) for weight in trained.weights], trained.activation)
+        noise = FIRST_NOISE / (1 + self._n_updates) ** NOISE_DECAY
+
+        def behaviour(observations: Episode, _: int) -> tuple[np.ndarray, np.ndarray]:
+            actions = head.explore(network(encode(observations)), noise, rng)
+            return actions, decode(actions)
+
+        return behaviour
 
     def _on_step(self, callback: Any, step: dict[str, Any]) -> bool:
         self.num_timesteps += self.n_envs

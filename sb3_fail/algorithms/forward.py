@@ -42,7 +42,15 @@ class ForwardTraining(ObservationImitation):
 
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(POLICY_NAMES, StepwisePolicy)
     policy: StepwisePolicy
-    _training_parts = (*ObservationImitation._training_parts, "plan", "games", "rollout_buffer", "roll_ins", "probes")
+    _training_parts = (
+        *ObservationImitation._training_parts,
+        "plan",
+        "games",
+        "rollout_buffer",
+        "roll_ins",
+        "probes",
+        "scouts",
+    )
 
     def __init__(
         self,
@@ -56,7 +64,7 @@ class ForwardTraining(ObservationImitation):
         n_rollouts: int | None = None,
         warm_start: str | None = None,
         n_iterations: int | None = None,
-        learning_rate: float | Schedule = 3e-3,
+        learning_rate: float | Schedule = 1.5e-3,
         **kwargs: Any,
     ) -> None:
         self.discriminator, self.estimator, self.solver = discriminator, estimator, solver
@@ -86,6 +94,7 @@ class ForwardTraining(ObservationImitation):
         self.world, self.plan = self.games.new_world(rng).to(self.device), Plan([])
         self.rollout_buffer = self._new_buffer(1)
         self.roll_ins, self.probes = self._new_buffer(ROLL_INS_KEPT), self._new_buffer(PROBES_KEPT)
+        self.scouts = self._new_buffer(plans.MOST_SCOUTING)
 
     def _encode_expert(self) -> None:
         super()._encode_expert()
@@ -108,8 +117,9 @@ class ForwardTraining(ObservationImitation):
         if self.n_rollouts is not None:
             return plans.even_plan(self._horizon, self._actors, self.n_rollouts)
         if budget is None:
-            return plans.default_plan(self._horizon, self._actors, self.n_envs)
-        return plans.budget_plan(self._horizon, self._actors, self.n_envs, budget)
+            budget = plans.default_budget(self._horizon, self._actors, self.n_envs)
+        scout = self.games.guided and "expert" not in self._actors
+        return plans.budget_plan(self._horizon, self._actors, self.n_envs, budget, scout)
 
     def _plan(self, budget: int | None, restart: bool) -> int:
         resumed = self._collector is None
@@ -140,7 +150,11 @@ class ForwardTraining(ObservationImitation):
             if not self._collect(stage):
                 break
             callback.on_rollout_end()
-            self._train_stage(stage, Episodes(self.rollout_buffer.rows))
+            if stage.actor == "guide":
+                self._learn_from_scouts(self.rollout_buffer.rows)
+            else:
+                self._record_propensities(stage, self.rollout_buffer.rows)
+                self._train_stage(stage, Episodes(self.rollout_buffer.rows))
             self.rollout_buffer.reset()
             self.plan.advance()
             self._count_update()
@@ -154,7 +168,7 @@ class ForwardTraining(ObservationImitation):
         """Fill the rollout buffer. Returns False if the budget or a callback stopped that."""
         if not self.rollout_buffer.size():
             self.rollout_buffer.resize(Plan([stage]).cost(self.n_envs) + 1)
-        behaviour = self._behaviour(stage)
+        behaviour = self._exploring(self.games.guide.network) if stage.actor == "guide" else self._behaviour(stage)
         while self.plan.n_done < stage.n_rollouts or not self.rollout_buffer.size():
             if not self.collector.run_episodes(stage.step + 1, behaviour):
                 return False
@@ -162,7 +176,6 @@ class ForwardTraining(ObservationImitation):
             rows = self._transitions(collected)
             self.rollout_buffer.add(rows if self.n_envs == 1 else rows.take(th.as_tensor(collected.first_episode)))
             self.plan.n_done += self.n_envs
-        self._record_propensities(stage, self.rollout_buffer.rows)
         return True
 
     def _behaviour(self, stage: Stage) -> Behaviour:
@@ -192,12 +205,17 @@ class ForwardTraining(ObservationImitation):
         if stage.actor == "uniform":
             rows.propensities[rows.steps == stage.step] = head.uniform_propensity
 
+    def _learn_from_scouts(self, rows: Transitions) -> None:
+        """Whole episodes show the model where the first steps lead, before those steps are frozen."""
+        self.scouts.add(rows)
+        self._record(**self.games.study(self.world, None, [self.scouts.rows], self._expert_tracker, self._rng))
+
     def _learn_the_world(self, stage: Stage, rollouts: Episodes, expert: Tracker | Transitions) -> None:
         """Keep the stage's transitions, and fit the model and the guide to all that is known."""
         last = rollouts.rows.steps == stage.step
         self.probes.add(rollouts.rows.take(last))
         self.roll_ins.add(rollouts.rows.take(~last))
-        known = [buffer.rows for buffer in (self.probes, self.roll_ins) if buffer.size()]
+        known = [buffer.rows for buffer in (self.probes, self.roll_ins, self.scouts) if buffer.size()]
         self._record(**self.games.study(self.world, stage.step, known, expert, self._rng))
 
     def _solve(

@@ -7,14 +7,10 @@ import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_fail.algorithms.base import POLICY_NAMES, ObservationImitation
-from sb3_fail.demonstrations.episodes import Episode
 from sb3_fail.game.lookahead import Lookahead
 from sb3_fail.game.models import WorldModel
 from sb3_fail.game.transitions import Transitions
-from sb3_fail.networks import in_numpy
-from sb3_fail.observations import to_numpy
 from sb3_fail.policies import SharedPolicy
-from sb3_fail.rollouts import Behaviour
 
 # A round is this share of the steps so far, within limits.
 ROUND_SHARE, SHORTEST_ROUND, LONGEST_ROUND = 0.1, 1000, 3000
@@ -25,8 +21,6 @@ MODEL_WIDTH, MODEL_BATCH = 128, 256
 RECENT_ROUNDS = 8
 # Learning rates fall as the root of the number of rounds, over this.
 SETTLING_ROUNDS = 8
-# Exploration noise begins at this, and falls as the number of rounds to this power.
-FIRST_NOISE, NOISE_DECAY = 0.6, 0.65
 # Cloning makes the quickest start, and fades with the learning rates in favour of the witness.
 CLONING_WEIGHT = 6.0
 BUFFER_SIZE = 200_000
@@ -83,7 +77,9 @@ class LookaheadFAIL(ObservationImitation):
         while not (self._stops_itself and self._has_converged()):
             callback.on_rollout_start()
             length = min(max(ROUND_SHARE * self._n_collected, SHORTEST_ROUND), LONGEST_ROUND)
-            complete = self.collector.run_steps(math.ceil(length / self.n_envs), self._behaviour())
+            complete = self.collector.run_steps(
+                math.ceil(length / self.n_envs), self._exploring(self.lookahead.network)
+            )
             # A budget that is shorter than the first round still trains on what it has.
             if not complete and (self._n_updates or not self.collector.pending):
                 break
@@ -96,18 +92,6 @@ class LookaheadFAIL(ObservationImitation):
             self._update(rows)
             self._count_update()
 
-    def _behaviour(self) -> Behaviour:
-        encode, head, decode, rng = self.policy.encoder.in_numpy(), self.policy.head, self.policy.decode, self._rng
-        trained = self.lookahead.network
-        network = in_numpy([to_numpy(weight) for weight in trained.weights], trained.activation)
-        noise = FIRST_NOISE / (1 + self._n_updates) ** NOISE_DECAY
-
-        def behaviour(observations: Episode, _: int) -> tuple[np.ndarray, np.ndarray]:
-            actions = head.explore(network(encode(observations)), noise, rng)
-            return actions, decode(actions)
-
-        return behaviour
-
     def _update(self, latest: Transitions) -> None:
         effort = (max(latest.size, SHORTEST_ROUND / 16) / SHORTEST_ROUND) ** 0.5
         pace, tracker = (1 + self._n_updates / SETTLING_ROUNDS) ** -0.5, self._expert_tracker
@@ -117,7 +101,7 @@ class LookaheadFAIL(ObservationImitation):
         error = self.world.fit(sources, round(effort * MODEL_UPDATES), MODEL_BATCH, pace, self._rng)
         rate, n_updates = pace * self._learning_rate(), round(effort * POLICY_UPDATES)
         distance = self.lookahead.improve(
-            self.world, tracker, recent, self._horizon, pace * CLONING_WEIGHT, n_updates, rate, self._rng
+            self.world, tracker, recent, pace * CLONING_WEIGHT, n_updates, rate, self._rng
         )
         if self.best_distance == math.inf:
             self.policy.network.assign(self.lookahead.network.weights)

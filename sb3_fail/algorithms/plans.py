@@ -6,17 +6,19 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-Actor = Literal["uniform", "policy", "expert"]
+Actor = Literal["uniform", "policy", "expert", "guide"]
 
 # ``learn()`` alone spends about this many steps, within these limits on the roll-outs for each step.
 DEFAULT_BUDGET, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 100_000, 12, 200
 LARGEST_DEFAULT = 5_000_000
 # Early stages are cheap, have the least data behind their model, and spoil all that follows if they go wrong.
-EARLY_SHARE = 0.15
+EARLY_SHARE = 0.08
+# Where there is a guide, it first scouts whole episodes in this many rounds, with up to this share and number of steps.
+SCOUTING_ROUNDS, SCOUTING_SHARE, MOST_SCOUTING = 5, 0.06, 5000
 
 
 class Stage(NamedTuple):
-    """``n_rollouts`` times: reset, roll in to ``step``, and let ``actor`` take that step."""
+    """``n_rollouts`` times: reset, roll in to ``step``, and let ``actor`` take that step. The guide takes them all."""
 
     step: int
     actor: Actor
@@ -50,7 +52,7 @@ def even_plan(horizon: int, actors: Sequence[Actor], n_rollouts: int) -> Plan:
     return Plan([Stage(step, actor, n_rollouts) for step in range(horizon) for actor in actors])
 
 
-def default_plan(horizon: int, actors: Sequence[Actor], n_envs: int) -> Plan:
+def default_budget(horizon: int, actors: Sequence[Actor], n_envs: int) -> int:
     one_each = even_plan(horizon, actors, 1).cost(1)
     n_rollouts = _whole(int(np.clip(DEFAULT_BUDGET // one_each, FEWEST_ROLLOUTS, MOST_ROLLOUTS)), n_envs)
     if n_rollouts * one_each > LARGEST_DEFAULT:
@@ -59,19 +61,23 @@ def default_plan(horizon: int, actors: Sequence[Actor], n_envs: int) -> Plan:
             f"{n_rollouts * one_each:,} steps, because the cost is quadratic in the horizon. Use LookaheadFAIL, "
             "whose cost is linear, or pass a shorter horizon=, or give learn() the budget that you mean to spend."
         )
-    return budget_plan(horizon, actors, n_envs, int(np.ceil(n_rollouts * one_each / (1 - EARLY_SHARE))))
+    return int(np.ceil(n_rollouts * one_each / (1 - EARLY_SHARE))) + MOST_SCOUTING
 
 
-def budget_plan(horizon: int, actors: Sequence[Actor], n_envs: int, budget: int) -> Plan:
+def budget_plan(horizon: int, actors: Sequence[Actor], n_envs: int, budget: int, scout: bool = False) -> Plan:
     """Equal roll-outs from most of the budget. The rest lifts the cheapest stages to a common number of steps."""
     costs = n_envs * len(actors) * np.arange(1, horizon + 1)
+    spare = max(min(SCOUTING_SHARE * budget, MOST_SCOUTING, budget - costs.sum()), 0)
+    n_scouts = n_envs * int(scout * spare // (SCOUTING_ROUNDS * n_envs * horizon))
+    scouting = Plan([Stage(horizon - 1, "guide", n_scouts)] * SCOUTING_ROUNDS * bool(n_scouts))
+    budget -= scouting.cost(n_envs)
     fewest = max(1, int((1 - EARLY_SHARE) * budget // costs.sum()))
     low, high = 0, budget
     while low < high:
         level = (low + high + 1) // 2
         low, high = (level, high) if np.maximum(level // costs, fewest) @ costs <= budget else (low, level - 1)
     batches = np.maximum(low // costs, fewest).tolist()
-    return Plan([Stage(step, actor, n * n_envs) for step, n in enumerate(batches) for actor in actors])
+    return Plan(scouting.stages + [Stage(h, actor, n * n_envs) for h, n in enumerate(batches) for actor in actors])
 
 
 def _whole(n_rollouts: int, n_envs: int) -> int:

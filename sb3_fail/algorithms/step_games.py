@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from sb3_fail.algorithms.task import check_choice, check_count
 from sb3_fail.demonstrations.episodes import parts
 from sb3_fail.discriminators import DISCRIMINATORS, Discriminator, Tabular
-from sb3_fail.game.cloning import LEARNING_RATE
 from sb3_fail.game.embedding import Embedding
 from sb3_fail.game.estimators import DoublyRobust, Importance, n_candidates
 from sb3_fail.game.lookahead import Lookahead
@@ -28,15 +27,16 @@ from sb3_fail.policies import StepwisePolicy
 ESTIMATORS, WARM_STARTS = ("doubly_robust", "importance"), ("guide", "previous", "none")
 GUIDED_ITERATIONS, ITERATIONS = 20, 100
 # The price of leaving the guide, per nat, in units of what the choice of action is worth in the game.
-ANCHOR = 0.3
+ANCHOR = 0.5
 DRIFT_STEPS = 4
 MODEL_WIDTH, INVERSE_WIDTH, MODEL_BATCH = 96, 64, 192
 # Updates of the model at each step: a constant number, plus one that fades as what is new in each step does.
-STEADY_UPDATES, FADING_UPDATES, FADING_STEPS = 6, 130, 12
+STEADY_UPDATES, FADING_UPDATES, FADING_STEPS = 7, 45, 15
+SCOUTING_UPDATES = 150
 # The guide's updates are dearer, and get this share of that number.
-GUIDE_SHARE = 0.45
-# The guide follows the expert this many steps beyond the probes, and gives inferred actions this weight.
-GUIDE_LEAD, CLONING_WEIGHT = 12, 1.5
+GUIDE_SHARE, GUIDE_RATE = 0.55, 7e-3
+# Lower than LookaheadFAIL's: with few updates at each step, the guide would otherwise just memorise.
+CLONING_WEIGHT = 3.0
 # Learning rates fall as the root of the step, over this.
 SETTLING_STEPS = 10
 # The probes of this many steps are the newest. The model and the guide see more of them.
@@ -109,28 +109,31 @@ class StepGames(nn.Module):
     def study(
         self,
         world: WorldModel,
-        step: int,
+        step: int | None,
         known: list[Transitions],
         expert: Tracker | Transitions,
         rng: np.random.Generator,
     ) -> dict[str, float]:
         """Fit the model to what is ``known``, which begins with the probes, and then the guide. Returns what to log.
 
+        :param step: None while scouting.
         :param expert: whole demonstrations to track, or single transitions to clone.
         """
         examples = expert.expert.rows if isinstance(expert, Tracker) else expert
         if not self.has_model or not known:
             return {}
-        n_updates = STEADY_UPDATES + round(FADING_UPDATES * math.exp(-step / FADING_STEPS))
-        pace = (1 + step / SETTLING_STEPS) ** -0.5
-        newest = known[0].take((known[0].steps - step).abs() <= NEWEST_STEPS)
-        sources = [*known, newest] if newest.size else known
+        n_updates, pace, sources = SCOUTING_UPDATES, 1.0, known
+        if step is not None:
+            n_updates = STEADY_UPDATES + round(FADING_UPDATES * math.exp(-step / FADING_STEPS))
+            pace = (1 + step / SETTLING_STEPS) ** -0.5
+            newest = known[0].take((known[0].steps - step).abs() <= NEWEST_STEPS)
+            sources = [*known, newest] if newest.size else known
         world.calibrate(examples, known[0])
         error = world.fit(sources, n_updates, MODEL_BATCH, pace, rng)
         if self.guided and isinstance(expert, Tracker):
             visited = join([source.sample(N_GUIDING_STATES, rng) for source in sources])
-            n_updates, rate = int(GUIDE_SHARE * n_updates), pace * LEARNING_RATE
-            self.guide.improve(world, expert, visited, step + GUIDE_LEAD, CLONING_WEIGHT, n_updates, rate, rng)
+            n_updates, rate = int(GUIDE_SHARE * n_updates), pace * GUIDE_RATE
+            self.guide.improve(world, expert, visited, CLONING_WEIGHT, n_updates, rate, rng)
         elif self.guided:
             rows = examples.at_most(N_GUIDING_STATES, rng)
             states = rows.states[:, : self.n_inputs]

@@ -61,7 +61,6 @@ class Lookahead(Student):
         world: WorldModel,
         tracker: Tracker,
         visited: Transitions,
-        last_step: int,
         cloning_weight: float,
         n_updates: int,
         rate: float,
@@ -69,12 +68,10 @@ class Lookahead(Student):
     ) -> float:
         """Update the policy from states that it has ``visited``. Returns the last imagined distance.
 
-        :param last_step: the expert's states are used up to this step.
         :param cloning_weight: that of agreeing with the expert's actions, as the model infers them.
         """
-        reached = tracker.rows_between(0, last_step)
         own = visited.sample(n_updates * N_PATHS // 2, rng)
-        rows = reached[rng.integers(len(reached), size=own.size)]
+        rows = tracker.by_step[rng.integers(len(tracker.by_step), size=own.size)]
         near = tracker.nearest(own.states, own.steps, rng)
         expert = tracker.expert.rows.take(rows)
         halves = Starts(own.states, own.steps, near), Starts(expert.states, expert.steps, rows[:, None].expand_as(near))
