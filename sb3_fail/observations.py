@@ -107,7 +107,7 @@ class Image(Part):
         images = th.as_tensor(np.ascontiguousarray(frames), device=self.components.device).float()
         images = images if self.channels_first else images.movedim(-1, 1)
         finest = F.adaptive_avg_pool2d(images, GRIDS[-1])
-        levels = [F.interpolate(finest, size, mode="bilinear", antialias=True) * size for size in GRIDS]
+        levels = [F.interpolate(finest, size, mode="bilinear", antialias=True) / size**2 for size in GRIDS]
         return th.cat([level.flatten(1) for level in levels], 1)
 
     def fit(self, observations: np.ndarray) -> None:
@@ -115,7 +115,7 @@ class Image(Part):
         _, values, directions = th.linalg.svd(pooled - pooled.mean(0), full_matrices=False)
         self.components.zero_()
         kept = directions[: self.width].T
-        self.components[:, : kept.shape[1]] = kept * 2 * len(pooled) ** 0.5 / values[0].clamp_min(1)
+        self.components[:, : kept.shape[1]] = kept * 2 * len(pooled) ** 0.5 / values[0].clamp_min(CONSTANT)
 
     def encode(self, observations: np.ndarray) -> np.ndarray:
         return to_numpy(th.cat([self._pool(chunk) @ self.components for chunk in _chunks(observations)]))

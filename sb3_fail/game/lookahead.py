@@ -11,7 +11,7 @@ from torch import Tensor
 from sb3_fail.game.cloning import Student
 from sb3_fail.game.models import WorldModel
 from sb3_fail.game.soap import Soap, decaying
-from sb3_fail.game.tracking import Tracker
+from sb3_fail.game.tracking import TRAINING_WINDOW, Tracker
 from sb3_fail.game.transitions import Transitions
 from sb3_fail.heads import Head
 from sb3_fail.networks import Mlp
@@ -71,8 +71,8 @@ class Lookahead(Student):
         :param cloning_weight: that of agreeing with the expert's actions, as the model infers them.
         """
         own = visited.sample(n_updates * N_PATHS // 2, rng)
-        rows = tracker.by_step[rng.integers(len(tracker.by_step), size=own.size)]
-        near = tracker.nearest(own.states, own.steps, rng)
+        rows = own.steps.new_tensor(rng.integers(tracker.expert.rows.size, size=own.size))
+        near = tracker.nearest(own, TRAINING_WINDOW, rng)
         expert = tracker.expert.rows.take(rows)
         halves = Starts(own.states, own.steps, near), Starts(expert.states, expert.steps, rows[:, None].expand_as(near))
         columns = [

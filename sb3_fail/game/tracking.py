@@ -9,8 +9,9 @@ from torch import Tensor
 
 from sb3_fail.game.transitions import Episodes, Transitions
 
-# The learner may be this many steps ahead of or behind the expert.
-WINDOW = 400
+# The learner may be this many steps ahead of or behind the expert. Training gains from more states to aim for.
+# Judging allows fewer, or waiting at the start would pass for imitation.
+TRAINING_WINDOW, WINDOW = 400, 100
 # Queries are searched together with those whose step lies in the same block.
 BLOCK = 50
 N_NEIGHBOURS = 8
@@ -45,25 +46,24 @@ class Tracker:
     def points(self, states: Tensor) -> Tensor:
         return states[..., -len(self.metric) :] * self.metric
 
-    def rows_between(self, first_step: int, last_step: int) -> Tensor:
-        """The expert's rows in this range of steps, which is moved back if the demonstrations end before it."""
-        first_step = min(first_step, max(int(self.sorted_steps[-1]) - WINDOW, 0))
-        low, high = th.searchsorted(self.sorted_steps, self.sorted_steps.new_tensor([first_step, last_step + 1]))
+    def _rows_near(self, step: int, window: int) -> Tensor:
+        """The expert's rows within the window, which is moved back if the demonstrations end before it."""
+        first = min(step, int(self.sorted_steps[-1])) - window
+        low, high = th.searchsorted(self.sorted_steps, self.sorted_steps.new_tensor([first, step + window + 1]))
         return self.by_step[low:high]
 
-    def nearest(self, states: Tensor, steps: Tensor, rng: np.random.Generator) -> Tensor:
-        """(n, N_NEIGHBOURS): the expert's rows that start closest to the states, the closest first."""
-        points, found = self.points(states), steps.new_empty(len(steps), N_NEIGHBOURS)
-        blocks = steps // BLOCK
+    def nearest(self, rows: Transitions, window: int, rng: np.random.Generator) -> Tensor:
+        """(n, N_NEIGHBOURS): the expert's rows that start closest to where these do, the closest first."""
+        points, found = self.points(rows.states), rows.steps.new_empty(rows.size, N_NEIGHBOURS)
+        blocks = rows.steps // BLOCK
         for block in blocks.unique().tolist():
-            middle, queries = block * BLOCK + BLOCK // 2, blocks == block
-            rows = self.rows_between(middle - WINDOW, middle + WINDOW)
-            if len(rows) > MAX_CANDIDATES:
-                rows = rows[rng.choice(len(rows), MAX_CANDIDATES, replace=False)]
-            rows = rows.repeat(-(-N_NEIGHBOURS // len(rows)))
-            candidates = self.starts[rows]
+            queries, near = blocks == block, self._rows_near(block * BLOCK + BLOCK // 2, window)
+            if len(near) > MAX_CANDIDATES:
+                near = near[rng.choice(len(near), MAX_CANDIDATES, replace=False)]
+            near = near.repeat(-(-N_NEIGHBOURS // len(near)))
+            candidates = self.starts[near]
             ranking = th.addmm(candidates.square().sum(1), points[queries], candidates.T, alpha=-2)
-            found[queries] = rows[ranking.topk(N_NEIGHBOURS, largest=False).indices]
+            found[queries] = near[ranking.topk(N_NEIGHBOURS, largest=False).indices]
         return found
 
     def later(self, rows: Tensor, ahead: Tensor) -> Tensor:
@@ -93,7 +93,7 @@ class Tracker:
     def average_cost(self, rows: Transitions, rng: np.random.Generator) -> float:
         """The cost per step of real play, where an episode that terminates stays in place until the horizon."""
         ended, played = rows.take(rows.terminated), rows.at_most(MAX_CANDIDATES, rng)
-        closest = self.starts[self.nearest(played.states, played.steps, rng)[:, 0]]
+        closest = self.starts[self.nearest(played, WINDOW, rng)[:, 0]]
         living = self.cost((self.points(played.states) - closest).norm(dim=-1), JUDGING_POWER).mean() * rows.size
         remaining = self.horizon - 1 - ended.steps
         absorbed = (remaining * self.ending_cost(ended.next_states, ended.steps)).sum()
