@@ -54,7 +54,7 @@ def test_the_correction_rescues_a_useless_model_on_stochastic_dynamics(monkeypat
 )
 def test_images_dicts_noise_and_experts_that_finish_early(algorithm, policy, task):
     model = build(algorithm, task=task, policy=policy, demonstrations=record(n_episodes=40, **task))
-    assert score(model.learn(3000), **task) > 0.85
+    assert score(model.learn(6000), **task) > 0.85
 
 
 def test_only_the_clock_follows_a_timetable_and_going_without_it_warns_once():

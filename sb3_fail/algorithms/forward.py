@@ -64,7 +64,7 @@ class ForwardTraining(ObservationImitation):
         n_rollouts: int | None = None,
         warm_start: str | None = None,
         n_iterations: int | None = None,
-        learning_rate: float | Schedule = 1.5e-3,
+        learning_rate: float | Schedule = 3e-3,
         **kwargs: Any,
     ) -> None:
         self.discriminator, self.estimator, self.solver = discriminator, estimator, solver

@@ -28,6 +28,8 @@ ESTIMATORS, WARM_STARTS = ("doubly_robust", "importance"), ("guide", "previous",
 GUIDED_ITERATIONS, ITERATIONS = 20, 100
 # The price of leaving the guide, per nat, in units of what the choice of action is worth in the game.
 ANCHOR = 0.5
+# The guide is nearly right, so games that start from it take this share of the learning rate.
+GUIDED_PACE = 0.5
 DRIFT_STEPS = 4
 MODEL_WIDTH, INVERSE_WIDTH, MODEL_BATCH = 96, 64, 192
 # Updates of the model at each step: a constant number, plus one that fades as what is new in each step does.
@@ -186,7 +188,7 @@ class StepGames(nn.Module):
         oracle = self.discriminator.oracle(estimator.points, estimator.expert_weights, rng)
         prior, anchor = (outputs, ANCHOR) if self.guided else (th.zeros_like(outputs), 0.0)
         game = Game(estimator, oracle, policy, prior, anchor)
-        solution = self.solver(game, start, math.ceil(share * self.n_iterations), rate)
+        solution = self.solver(game, start, math.ceil(share * self.n_iterations), rate * (GUIDED_PACE if anchor else 1))
         weights = [new.where(playable[:, None, None], old) for new, old in zip(solution.weights, start, strict=True)]
         networks.assign(weights, steps)
         mean_weight = (estimator.mass * estimator.ratios(policy(weights))).sum(1) / estimator.mass.sum(1)

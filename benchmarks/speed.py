@@ -1,0 +1,136 @@
+"""Seconds and peak memory of each interface, at the usual size and ten times it. Run it on an otherwise idle core."""
+
+import argparse
+import io
+import subprocess
+import sys
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from stable_baselines3 import PPO
+
+from benchmarks.oracles import solve_with_highs
+from benchmarks.tasks import SWIMMER, make_envs
+from sb3_fail import FAIL, Demonstrations, LookaheadFAIL
+from sb3_fail.algorithms.plans import Plan, Stage
+from sb3_fail.demonstrations.bundled import bundled
+from sb3_fail.discriminators import DISCRIMINATORS, Lipschitz
+
+Row = tuple[str, str]
+LONG_TASK = "HalfCheetah-v5"
+
+
+def best_of(function: Callable[[], object], number: int = 1, repeat: int = 3) -> float:
+    return min(timeit.repeat(function, number=number, repeat=repeat)) / number
+
+
+def once(function: Callable[[], object]) -> str:
+    """Seconds, and the peak memory above the present. Linux only."""
+
+    def megabytes(name: str) -> int:
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(name)) // 1024
+
+    Path("/proc/self/clear_refs").write_text("5")
+    before, started = megabytes("VmRSS"), time.perf_counter()
+    function()
+    return f"{time.perf_counter() - started:.3g} s, {megabytes('VmHWM') - before} MB"
+
+
+def imports() -> Iterator[Row]:
+    for statement in "import sb3_fail", "from sb3_fail import FAIL", "from stable_baselines3 import PPO":
+        command = [sys.executable, "-c", statement]
+        yield f"`{statement}`", f"{best_of(lambda c=command: subprocess.run(c, check=True), repeat=2):.2f} s"
+
+
+def collection() -> Iterator[Row]:
+    """A whole stage, with callbacks, propensities and the buffer, against the same steps with ready-made actions."""
+    for n_envs in 1, 10:
+        model = FAIL("MlpPolicy", env := make_envs(SWIMMER, n_envs), seed=0, n_rollouts=n_envs).learn(n_envs)
+        model._total_timesteps, stage = 10**9, Stage(99, "uniform", 20)
+        actions = np.random.default_rng(0).integers(5, size=(100, n_envs, 2))
+
+        def ours(model: FAIL = model, stage: Stage = stage) -> None:
+            model.plan, model.collector.stopped = Plan([stage]), False
+            model.rollout_buffer.reset()
+            model._collect(stage)
+            model._record_propensities(stage, model.rollout_buffer.rows)
+
+        def bare(env=env, actions: np.ndarray = actions, n_batches: int = stage.n_rollouts // n_envs) -> None:
+            for _ in range(n_batches):
+                env.reset()
+                for action in actions:
+                    env.step(action)
+
+        seconds = np.min([[best_of(function, repeat=1) for function in (ours, bare)] for _ in range(8)], axis=0)
+        yield f"Collecting on Swimmer, {n_envs} environment(s)", f"{seconds[0] / seconds[1]:.2f} times the bare VecEnv"
+
+
+def _two_samples(n: int) -> tuple[th.Tensor, th.Tensor]:
+    rng = np.random.default_rng(0)
+    return th.tensor(rng.random((2 * n, 10))), th.tensor(np.append(rng.dirichlet(np.ones(n)), np.full(n, -1 / n)))
+
+
+def discriminators() -> Iterator[Row]:
+    for name, discriminator in DISCRIMINATORS.items():
+        discriminator().respond(*_two_samples(5))
+        for n in 300, 3000:
+            points, weights = (tensor.float() for tensor in _two_samples(n))
+            yield f'"{name}", {n:,} points a side', once(lambda d=discriminator, s=(points, weights): d().respond(*s))
+
+
+def linear_program() -> Iterator[Row]:
+    points, weights = _two_samples(500)
+    ours = best_of(lambda: Lipschitz(1.0).respond(points, weights))
+    started, value = time.perf_counter(), solve_with_highs(points.numpy(), weights.numpy(), 1.0)
+    highs, gap = time.perf_counter() - started, abs(value - Lipschitz(1.0).respond(points, weights)[0])
+    yield "The LP (17), 500 points a side", f"{ours:.3f} s; HiGHS {highs:.1f} s; values differ by {gap:.0e}"
+
+
+def prediction() -> Iterator[Row]:
+    for name, algorithm in ("PPO", PPO), ("FAIL", FAIL), ("LookaheadFAIL", LookaheadFAIL):
+        model = algorithm("MlpPolicy", LONG_TASK, device="cpu")
+        for n in 1, 1024:
+            observations, state = np.random.default_rng(0).normal(size=(n, 17)), (np.zeros(n, int),)
+            seconds = best_of(lambda m=model, x=observations, s=state: m.predict(x, s), number=100, repeat=7)
+            yield f"`{name}.predict`, {n:,} observation(s)", f"{1e6 * seconds:.0f} µs"
+
+
+def learning() -> Iterator[Row]:
+    """Larger sets of demonstrations are the bundled ones, repeated with a little noise."""
+    rng, episodes = np.random.default_rng(0), bundled(gym.spec(LONG_TASK)).episodes
+    for copies in 1, 10, 100:
+        demos = Demonstrations([e + 1e-3 * rng.standard_normal(e.shape, np.float32) for e in episodes * copies])
+        model, file = LookaheadFAIL("MlpPolicy", LONG_TASK, demos, seed=0, device="cpu"), io.BytesIO()
+        yield f"`LookaheadFAIL.learn(3000)`, {len(demos):,} demonstrations", once(lambda m=model: m.learn(3000))
+        yield "... `save`", f"{once(lambda m=model, f=file: m.save(f))}; a file of {file.tell() / 2**20:.0f} MB"
+        yield "... `load`", once(lambda f=file: LookaheadFAIL.load(f))
+
+
+def threads() -> Iterator[Row]:
+    """Needs two idle cores."""
+    for n_threads in 1, 2:
+        th.set_num_threads(n_threads)
+        model = LookaheadFAIL("MlpPolicy", LONG_TASK, bundled(gym.spec(LONG_TASK)), seed=0, device="cpu")
+        yield f"`LookaheadFAIL.learn(6000)`, {n_threads} thread(s)", once(lambda m=model: m.learn(6000))
+
+
+PARTS = {p.__name__: p for p in (imports, collection, discriminators, linear_program, prediction, learning, threads)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    th.set_num_threads(1)
+    for part in parser.parse_args().parts:
+        for row in PARTS[part]():
+            print("| {} | {} |".format(*row), flush=True)
+
+
+if __name__ == "__main__":
+    main()
