@@ -25,11 +25,11 @@ def make_head(space: spaces.Space, stochastic: bool) -> Head:
 def make_decoder(space: spaces.Space) -> Callable[[np.ndarray], np.ndarray]:
     """A function from a head's actions (n, n_dimensions) to a batch in ``space``."""
     shape, dtype = (-1, *space.shape), space.dtype  # type: ignore[misc]
-    if not isinstance(space, spaces.Box):
-        start = getattr(space, "start", 0)
-        if np.any(start):
-            return lambda actions: (actions.reshape(shape) + start).astype(dtype)
-        return lambda actions: actions.reshape(shape).astype(dtype)
+    start = getattr(space, "start", 0)
+    if np.any(start):
+        return lambda actions: (actions.reshape(shape) + start).astype(dtype)
+    if not isinstance(space, spaces.Box) or ((space.low == -1) & (space.high == 1)).all():
+        return lambda actions: actions.astype(dtype).reshape(shape)
     low, high = space.low[None], space.high[None]
     centre, radius = low / 2 + high / 2, high / 2 - low / 2
     # Rounding could otherwise put the extreme actions just outside.

@@ -101,6 +101,7 @@ class Choices(StochasticHead):
 
     def __init__(self, counts: list[int]) -> None:
         self.counts, self.shape = counts, (len(counts), max(counts))
+        self._batch_shape = (-1, *self.shape)
         self.n_dimensions, self.n_actions = len(counts), math.prod(counts)
         self.n_outputs = self.n_features = math.prod(self.shape)
         self.uniform_propensity = 1 / self.n_actions
@@ -150,11 +151,13 @@ class Choices(StochasticHead):
         return self.cloning_loss(outputs, self.typical(teacher))
 
     def greedy(self, outputs: np.ndarray) -> np.ndarray:
-        logits = outputs.reshape(-1, *self.shape)
+        logits = outputs.reshape(self._batch_shape)
         return (logits if self.mask is None else logits + self.mask).argmax(-1)
 
     def sample(self, outputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self.greedy(outputs + rng.gumbel(size=outputs.shape))
+        noisy = rng.gumbel(0.0, 1.0, outputs.shape)
+        noisy += outputs
+        return self.greedy(noisy)
 
     def uniform(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return rng.integers(self.counts, size=(n, self.n_dimensions))

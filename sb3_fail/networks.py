@@ -1,6 +1,7 @@
 """Small networks, alone or as a stack of independent copies that run in one batched computation."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 Activation = Callable[[Tensor], Tensor]
 # Small last layers start a policy near uniform, and a transition model near "nothing changes".
 LAST_LAYER_GAIN = 0.1
-ZERO, HALF = np.float32(0), np.float32(0.5)
+# As arrays, which NumPy does not convert at each call as it does scalars.
+ZERO, HALF = np.array(0, np.float32), np.array(0.5, np.float32)
 
 
 def _numpy_silu(x: np.ndarray) -> np.ndarray:
@@ -19,7 +21,7 @@ def _numpy_silu(x: np.ndarray) -> np.ndarray:
 
 
 NUMPY_ACTIVATIONS: dict[type, Callable[[np.ndarray], np.ndarray]] = {
-    nn.ReLU: lambda x: np.maximum(x, ZERO),
+    nn.ReLU: partial(np.maximum, ZERO),
     nn.SiLU: _numpy_silu,
     nn.Tanh: np.tanh,
 }
@@ -74,7 +76,9 @@ def in_numpy(arrays: Sequence[np.ndarray], activation: nn.Module) -> Callable[[n
 
     def network(x: np.ndarray) -> np.ndarray:
         for matrix, bias in hidden:
-            x = activate(x.dot(matrix) + bias)
+            x = x.dot(matrix)
+            x += bias
+            x = activate(x)
         return x.dot(last_matrix) + last_bias
 
     return network

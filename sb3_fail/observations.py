@@ -19,7 +19,7 @@ from sb3_fail.demonstrations.episodes import Episode, count_rows, take
 CONSTANT = 1e-6
 # Values keep their scale to about this many deviations, and grow logarithmically past it. Spikes and states far
 # from the expert's then neither swamp a distance nor saturate a network.
-LINEAR_RANGE = np.float32(5)
+LINEAR_RANGE = np.array(5, np.float32)
 # Images are averaged over grids of these sizes. The coarse ones make nearby positions of an object look alike.
 GRIDS = (2, 4, 8, 16)
 IMAGE_COMPONENTS = 32
@@ -31,10 +31,6 @@ MAX_WIDTH = 4096
 
 def to_numpy(tensor: th.Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy()
-
-
-def _rows(observations: Any) -> np.ndarray:
-    return np.asarray(observations, dtype=np.float32).reshape(len(observations), -1)
 
 
 class Scaler(nn.Module):
@@ -72,7 +68,7 @@ class Part(nn.Module):
         """Learn whatever the encoding takes from the demonstrations."""
 
     def encode(self, observations: np.ndarray) -> np.ndarray:
-        return _rows(observations)
+        return np.asarray(observations, np.float32).reshape(-1, self.width)
 
 
 class OneHot(Part):
@@ -202,7 +198,8 @@ class Encoder(nn.Module):
 
 def apply_features(features: Callable[[Any], Any], observations: Episode) -> np.ndarray:
     """A user's function of one observation, over a batch."""
-    rows = _rows([features(take(observations, row)) for row in range(count_rows(observations))])
+    n_rows = count_rows(observations)
+    rows = np.array([features(take(observations, row)) for row in range(n_rows)], np.float32).reshape(n_rows, -1)
     if not np.isfinite(rows).all():
         raise ValueError("features= returned NaN or infinity.")
     return rows

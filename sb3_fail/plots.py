@@ -59,7 +59,7 @@ def report(evaluation: Evaluation, history: Sequence[dict[str, float]] = ()) -> 
     n_rows = math.ceil(min(len(coordinate_names(evaluation.demonstrations)), MAX_COORDINATES) / COLUMNS)
     heights = 3.5, 0.5 + 2 * n_rows
     figure = Figure(figsize=(12, sum(heights)), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=heights)
+    top, bottom = figure.subfigures(2, height_ratios=heights, squeeze=False)[:, 0]
     left, right = top.subplots(1, 2)
     plot_distances(evaluation, left)
     plot_learning_curve(history, right)

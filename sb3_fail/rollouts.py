@@ -8,11 +8,13 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fail.demonstrations.episodes import Episode, concatenate, map_parts, parts
+from sb3_fail.demonstrations.episodes import Episode, map_parts, parts
 from sb3_fail.demonstrations.recording import find_normalizer
 
 Behaviour = Callable[[Episode, int], tuple[np.ndarray, np.ndarray]]
 """From observations and the vector steps since the last ``drain``, to actions: as the head has them, and decoded."""
+OnStep = Callable[[dict[str, Any], bool], bool]
+"""From the locals that callbacks see, and whether any episode ended, to whether to go on."""
 
 
 class Collected(NamedTuple):
@@ -33,35 +35,35 @@ class Collector:
     def __init__(self, env: VecEnv, horizon: int) -> None:
         self.env, self.horizon = env, horizon
         self.normalizer = find_normalizer(env)
-        self.on_step: Callable[[dict[str, Any]], bool] = lambda _: True
+        self.on_step: OnStep = lambda *_: True
         self.stopped = False
         self.pending: list[tuple[Any, ...]] = []
         self._observations: Episode | None = None
-        self._rivals: list[Any] = []
+        self._rivals: list[Any] = [env.unwrapped]
         self._timer = next(iter(time_limit_wrappers(env)), {})
+        self._mark()
         self._none_ended = np.zeros(env.num_envs, bool)
 
-    def attach(self, on_step: Callable[[dict[str, Any]], bool], callback: BaseCallback) -> None:
+    def attach(self, on_step: OnStep, callback: BaseCallback) -> None:
         """Call ``on_step`` after each vector step, and stop when it returns False."""
         self.on_step, self.stopped = on_step, False
         evaluated = (each.eval_env for each in _descendants(callback) if hasattr(each, "eval_env"))
         ours = _inner_environments(self.env)
         self._rivals = [self.env.unwrapped, *(env.unwrapped for env in evaluated if ours & _inner_environments(env))]
+        self._reset_infos[1:] = [(env, env.reset_infos[0]) for env in self._rivals[1:]]
 
     @property
     def disturbed(self) -> bool:
         """Whether someone else has reset the environments since our last step, as an evaluation on them does."""
-        if self._observations is None:
-            return False
-        elapsed, infos = self._marks
-        for env, info in infos:
+        for env, info in self._reset_infos:
             if env.reset_infos[0] is not info:
                 return True
-        return elapsed != self._timer.get("_elapsed_steps")
+        return self._elapsed != self._timer.get("_elapsed_steps")
 
     def _mark(self) -> None:
         """Every reset replaces a VecEnv's info. The time limit's count also shows resets that bypass the VecEnv."""
-        self._marks = self._timer.get("_elapsed_steps"), [(env, env.reset_infos[0]) for env in self._rivals]
+        self._elapsed = self._timer.get("_elapsed_steps")
+        self._reset_infos = [(env, env.reset_infos[0]) for env in self._rivals]
 
     def reset(self) -> Episode:
         """Begin new episodes in all the environments, and return their first observations."""
@@ -78,7 +80,7 @@ class Collector:
         """
         if not self.pending and not self.stopped:
             self.reset()
-        while self.pending == [] or (len(self.pending) < n_steps and self._n_first_episodes):
+        while not self.pending or (len(self.pending) < n_steps and self._n_first_episodes):
             if self.stopped:
                 return False
             if self.disturbed:
@@ -102,16 +104,20 @@ class Collector:
     def _step(self, behaviour: Behaviour) -> None:
         observations = self._observations
         actions, decoded = behaviour(observations, len(self.pending))
-        new_obs, rewards, dones, infos = self._raw(self.env.step, decoded)
-        self._observations = arrived = map_parts(np.array, new_obs)
+        new_obs, rewards, dones, infos = (
+            self._raw(self.env.step, decoded) if self.normalizer else self.env.step(decoded)
+        )
+        self._observations = arrived = new_obs.copy() if type(new_obs) is np.ndarray else map_parts(np.array, new_obs)
         began, time, terminated = self._began, self._time, self._none_ended
         self._time += 1
-        if True in dones.tolist():
+        if any_done := True in dones.tolist():
             arrived, terminated = self._end_episodes(new_obs, dones, infos)
         self.pending.append((observations, arrived, actions, terminated, began, time))
-        self._mark()
+        self._elapsed = self._timer.get("_elapsed_steps")
+        if self._rivals[0].reset_infos[0] is not self._reset_infos[0][1]:
+            self._mark()
         step = {"new_obs": new_obs, "actions": decoded, "rewards": rewards, "dones": dones, "infos": infos}
-        self.stopped = not self.on_step(step)
+        self.stopped = not self.on_step(step, any_done)
 
     def _end_episodes(self, new_obs: Episode, dones: np.ndarray, infos: list[dict]) -> tuple[Episode, np.ndarray]:
         """Restart the clocks. Returns where the step really led, and where the task ended it before the horizon."""
@@ -140,14 +146,13 @@ class Collector:
 
     def drain(self) -> Collected:
         observations, arrived, actions, terminated, began, times = zip(*self.pending, strict=True)
-        order = np.arange(len(times) * self.env.num_envs).reshape(len(times), -1).T.ravel()
         self.pending = []
 
         def by_environment(batches: Any) -> Any:
-            return map_parts(lambda rows: rows[order], concatenate(batches))
+            return map_parts(lambda *rows: np.array(rows).swapaxes(0, 1).reshape(-1, *rows[0].shape[1:]), *batches)
 
         starts = by_environment(began)
-        steps = np.tile(times, self.env.num_envs) - starts
+        steps = (np.array(times) - starts.reshape(-1, len(times))).ravel()
         return Collected(
             by_environment(observations),
             by_environment(actions),

@@ -5,6 +5,7 @@ import math
 import time
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -277,7 +278,7 @@ class ObservationImitation(Checkpointed):
             budget, callback, reset_num_timesteps, tb_log_name or type(self).__name__, progress_bar
         )
         self._log_interval = log_interval
-        self.collector.attach(lambda step: self._on_step(callback, step), callback)
+        self.collector.attach(partial(self._on_step, callback), callback)
         self.collector.stopped = budget == 0
         callback.on_training_start(locals(), globals())
         self._run(callback)
@@ -304,9 +305,10 @@ class ObservationImitation(Checkpointed):
 
         return behaviour
 
-    def _on_step(self, callback: Any, step: dict[str, Any]) -> bool:
+    def _on_step(self, callback: Any, step: dict[str, Any], any_done: bool) -> bool:
         self.num_timesteps += self.n_envs
-        self._update_info_buffer(step["infos"], step["dones"])
+        if any_done:
+            self._update_info_buffer(step["infos"], step["dones"])
         callback.update_locals(step)
         return bool(callback.on_step()) and self.num_timesteps < self._total_timesteps
 

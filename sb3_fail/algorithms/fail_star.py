@@ -37,7 +37,7 @@ class FAILStar(ForwardTraining):
 
     @property
     def _actors(self) -> tuple[Actor, ...]:
-        return ("uniform", *["policy"] * (self.n_rounds - 1))  # type: ignore[return-value]
+        return tuple("policy" if index else "uniform" for index in range(self.n_rounds))
 
     def _new_plan(self, budget: int | None) -> Plan:
         if self.n_rollouts is None:

@@ -81,7 +81,7 @@ def _begin(folder: Path, args: Namespace) -> tuple[dict[str, Any], Any]:
     settings["vec_normalize"] = args.vec_normalize and str(args.vec_normalize)
     env = inputs.make_env(args.env, args.env_kwargs, args.n_envs)
     demos = inputs.read_demonstrations(args.demonstrations, args)
-    horizon = args.horizon or time_limit(env) or (demos and int(demos.lengths.max()))
+    horizon = args.horizon or time_limit(env) or (int(demos.lengths.max()) if demos else None)
     name = args.algorithm or _suitable(horizon, args.expert is not None)
     if (name == "IFAIL") != (args.expert is not None):
         raise ValueError("IFAIL needs --expert, and no other algorithm takes one. `sb3-fail record` records an expert.")
