@@ -39,6 +39,15 @@ def test_a_plan_fits_its_budget_in_whole_batches_and_wastes_little(seed):
     assert all(count > 0 and count % n_envs == 0 for count in counts)
 
 
+@pytest.mark.parametrize("n_first", [2, 6])
+def test_a_lost_batch_is_made_up_for_and_no_stage_is_left_empty(n_first):
+    plan = plans.Plan([plans.Stage(3, "uniform", n_first), plans.Stage(4, "uniform", 4)])
+    before = plan.cost(2)
+    plan.forgo_a_batch(2)
+    assert plan.cost(2) <= before - 2 * 4
+    assert all(stage.n_rollouts for stage in plan.stages)
+
+
 @pytest.mark.parametrize(("algorithm", "factor"), [(FAIL, 1), (FAILStar, 1), (IFAIL, 2)])
 def test_the_steps_are_those_of_the_algorithm(algorithm, factor):
     env = Counted(gym.make(POINT))

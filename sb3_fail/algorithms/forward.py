@@ -127,9 +127,8 @@ class ForwardTraining(ObservationImitation):
         if restart or another_pass or not self._planned:
             self.plan, self._planned = self._new_plan(budget), True
             self.rollout_buffer.reset()
-        elif resumed and self._interrupted and (self.plan.n_done or self.plan.stages[0].n_rollouts > self.n_envs):
-            # The roll-outs under way at the save are lost. Doing without them keeps the rest within the budget.
-            self.plan.n_done += self.n_envs
+        elif resumed and self._interrupted:
+            self.plan.forgo_a_batch(self.n_envs)
         under_way = 0 if restart else self.n_envs * len(self.collector.pending)
         needed = self.plan.cost(self.n_envs) - under_way
         if budget is not None and budget < needed and (restart or resumed or another_pass):

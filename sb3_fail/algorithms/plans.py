@@ -40,6 +40,14 @@ class Plan:
     def advance(self) -> None:
         self.stages, self.n_done = self.stages[1:], 0
 
+    def forgo_a_batch(self, n_envs: int) -> None:
+        """Make up for the roll-outs that were under way at a save, so that the rest stays within the budget."""
+        for index in 0, -1:
+            stage = self.stages[index]
+            if stage.n_rollouts > n_envs:
+                self.stages[index] = stage._replace(n_rollouts=stage.n_rollouts - n_envs)
+                return
+
     def state_dict(self) -> dict:
         return {"stages": [list(stage) for stage in self.stages], "n_done": self.n_done}
 

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+TASK ?= sb3_fail/ReacherDiscrete-v0
+BIN := .venv/bin
+
+.PHONY: demo test lint test-imitation test-install compare slice report
+
+demo: .venv/installed
+	$(BIN)/sb3-fail train Hopper-v5 --steps 30000 --out runs/demo --overwrite
+
+test: .venv/installed
+	$(BIN)/pytest -q
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# On the older SB3 and Gymnasium that imitation pins.
+test-imitation: .venv-imitation/installed
+	.venv-imitation/bin/pytest -q -m "not full_effort"
+
+test-install: .venv/installed
+	.ci/check-install
+
+compare: .venv/installed
+	$(BIN)/python -m benchmarks.run --results runs/compare --tasks $(TASK) --seeds 100 --methods FAIL FAILStar --budgets 50000
+	$(BIN)/python -m benchmarks.run --results runs/compare --tasks $(TASK) --seeds 100 --methods GAIL --budgets 1000000 --stop
+	$(BIN)/python -m benchmarks.report --results runs/compare
+
+slice: .venv/installed
+	$(BIN)/python -m benchmarks.run slice
+
+report: .venv/installed
+	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.theory horizon
+
+# imitation goes in without its pins, which would rule out the -v5 tasks. The packages before it are what it imports.
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e ".[mujoco,robotics,hdf5,minari,dev]" datasets jsonpickle seals
+	$(BIN)/pip install -q --no-deps imitation==1.0.1
+	touch $@
+
+.venv-imitation/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-imitation
+	.venv-imitation/bin/pip install -q $$(grep ^torch constraints.txt) mujoco==2.3.7 gymnasium-robotics==1.2.4 \
+		-e ".[imitation,hdf5,dev]"
+	touch $@
