@@ -43,6 +43,7 @@ class ObservationImitation(Checkpointed):
         none, the length of the longest demonstration.
     :param features: from one observation to the vector in which learner and expert are compared.
     :param check_resets: whether to refuse demonstrations that begin where the environment does not.
+    :param device: the CPU by default, since the networks are small and every step waits for one.
     """
 
     policy: SharedPolicy
@@ -65,7 +66,7 @@ class ObservationImitation(Checkpointed):
         tensorboard_log: str | None = None,
         verbose: int = 0,
         seed: int | None = None,
-        device: th.device | str = "auto",
+        device: th.device | str = "cpu",
         _init_setup_model: bool = True,
     ) -> None:
         super().__init__(

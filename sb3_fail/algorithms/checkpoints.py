@@ -55,7 +55,7 @@ class Checkpointed(BaseAlgorithm):
             file.write(content.getbuffer())
 
     @classmethod
-    def load(cls: type[Self], path: Location, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+    def load(cls: type[Self], path: Location, env: Any = None, device: Any = "cpu", *args: Any, **kwargs: Any) -> Self:
         """As in SB3. Further keywords replace saved settings, and are checked as the constructor's are."""
         with _reading(path) as (content, archive):
             if (saved := _read_header(archive, path)) != _algorithm(cls):
@@ -68,7 +68,7 @@ class Checkpointed(BaseAlgorithm):
             with warnings.catch_warnings():
                 # SB3 would go on with the attribute's default.
                 warnings.filterwarnings("error", "Could not deserialize")
-                model = super().load(content, *args, **kwargs)
+                model = super().load(content, env, device, *args, **kwargs)
             training = th.load(io.BytesIO(archive.read(TRAINING)), map_location=model.device, weights_only=True)
         for name in model._training_parts:
             getattr(model, name).load_state_dict(training[name])

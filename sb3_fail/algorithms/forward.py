@@ -127,8 +127,9 @@ class ForwardTraining(ObservationImitation):
         if restart or another_pass or not self._planned:
             self.plan, self._planned = self._new_plan(budget), True
             self.rollout_buffer.reset()
-        elif resumed and self._interrupted:
+        elif resumed and self._interrupted and self.plan.stages:
             self.plan.forgo_a_batch(self.n_envs)
+        self._interrupted = False
         under_way = 0 if restart else self.n_envs * len(self.collector.pending)
         needed = self.plan.cost(self.n_envs) - under_way
         if budget is not None and budget < needed and (restart or resumed or another_pass):
@@ -248,5 +249,5 @@ class ForwardTraining(ObservationImitation):
     def save(self, path: Location, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         self._distil()
         if self._collector is not None:
-            self._interrupted = bool(self._collector.pending and self.plan.stages)
+            self._interrupted = bool(self._collector.pending)
         super().save(path, exclude, include)

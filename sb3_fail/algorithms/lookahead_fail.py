@@ -70,7 +70,9 @@ class LookaheadFAIL(ObservationImitation):
     def _plan(self, budget: int | None, restart: bool) -> int:
         self._stops_itself = budget is None
         if restart:
-            self._milestone = [self.best_distance, self._n_updates, self._n_collected]
+            # The task or the demonstrations may have changed, so older distances do not compare.
+            self.best_distance, self._distance = math.inf, None
+            self._milestone = [math.inf, self._n_updates, self._n_collected]
         return max(LARGEST_DEFAULT - (0 if restart else self.num_timesteps), 0) if budget is None else budget
 
     def _run(self, callback: Any) -> None:

@@ -36,7 +36,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--n-envs", type=_count, default=1)
     parser.add_argument("--options", type=_mapping, default={}, metavar="JSON", help="keywords for the algorithm")
     parser.add_argument("--checkpoint-seconds", type=float, default=60, help="time between checkpoints (default: 60)")
-    parser.add_argument("--device", default="auto")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--quiet", action="store_true", help="show no progress bar")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="go on with the run, as it was set up")

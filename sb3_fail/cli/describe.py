@@ -16,7 +16,7 @@ MAX_COORDINATES = 40
 
 def run(args: Namespace) -> None:
     if _is_model(args.path):
-        model = inputs.load_model(args.path, device="cpu")
+        model = inputs.load_model(args.path)
         print(f"{type(model).__name__} after {model.num_timesteps:,} steps, with a horizon of {model.horizon}")
         print(f"Observations: {model.observation_space}\nActions: {model.action_space}")
         demos = model.demonstrations

@@ -22,7 +22,7 @@ SEED_OFFSET = 1_000_000
 def run(args: Namespace) -> None:
     if args.plot is not None:
         inputs.refuse_to_replace(args.plot, args.overwrite)
-    model = inputs.load_model(args.run, device="cpu")
+    model = inputs.load_model(args.run)
     if args.env is None and not args.run.is_dir():
         raise ValueError("A checkpoint does not name its environment. Pass --env, or the run's folder.")
     settings = vars(args) if args.env else inputs.read_settings(args.run)

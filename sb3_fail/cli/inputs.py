@@ -67,7 +67,7 @@ def _load_policy(path: Path) -> Any:
     if not data or "policy_class" not in data:
         raise ValueError(f"{path} is not an SB3 checkpoint.")
     if data["policy_class"].__module__.startswith("sb3_fail"):
-        return load_model(path, device="cpu").policy
+        return load_model(path).policy
     options = data["policy_kwargs"] | ({"use_sde": True} if data["use_sde"] else {})
     policy = data["policy_class"](data["observation_space"], data["action_space"], lambda _: 0.0, **options)
     policy.load_state_dict(weights["policy"])
