@@ -87,9 +87,9 @@ class StochasticHead(Head):
     def widened(self, outputs: Tensor) -> Tensor:
         """The outputs of a policy with the same centre that explores more."""
 
+    @abstractmethod
     def softened(self, last_layer: Tensor) -> Tensor:
         """A last layer's weights, changed so that a new game can move a policy that has become certain."""
-        return last_layer
 
     @abstractmethod
     def distilling_loss(self, outputs: Tensor, teacher: Tensor) -> Tensor:
@@ -244,6 +244,10 @@ class SquashedGaussian(Bounded, StochasticHead):
     def widened(self, outputs: Tensor) -> Tensor:
         mean, log_std = self._gaussian(outputs)
         return th.cat([mean, log_std + 1], -1)
+
+    def softened(self, last_layer: Tensor) -> Tensor:
+        mean, log_std = last_layer.chunk(2, -1)
+        return th.cat([mean / 2, th.zeros_like(log_std)], -1)
 
     def sample(self, outputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         mean, log_std = outputs[:, : self.n_dimensions], outputs[:, self.n_dimensions :]

@@ -11,7 +11,7 @@ from sb3_fail.evaluation import Evaluation
 
 LEARNER, EXPERT = "tab:orange", "tab:blue"
 MAX_COORDINATES, MAX_EPISODES, COLUMNS = 24, 10, 4
-CURVES = {"distance": "each round's policy", "best_distance": "best so far", "game_value": "each step's game"}
+CURVES = {"distance": "running average", "best_distance": "best so far", "game_value": "each step's game"}
 
 
 def plot_distances(evaluation: Evaluation, axes: Axes) -> None:

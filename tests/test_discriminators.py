@@ -25,7 +25,7 @@ def test_mmd_is_the_naive_double_sum(kernel, total):
     def k(x, y):
         if kernel == "gaussian":
             return math.exp(-((x.dist(y) / bandwidth) ** 2))
-        return x.dist(centre) + y.dist(centre) - x.dist(y)
+        return (points - centre).norm(dim=1).mean() + x.dist(centre) + y.dist(centre) - x.dist(y)
 
     pairs = itertools.product(zip(points, weights, strict=True), repeat=2)
     naive = sum(v * w * k(x, y) for (x, v), (y, w) in pairs)
@@ -48,6 +48,11 @@ def test_equal_samples_have_no_value_and_distant_ones_more_than_near_ones(discri
     same, near, far = (discriminator.respond(th.cat([points + d, points]), weights, 0)[0] for d in (0, 0.3, 2))
     assert same == pytest.approx(0, abs=1e-4)
     assert 0.01 < near < far
+
+
+def test_a_learner_with_no_weight_is_not_taken_for_an_expert_who_stands_at_one_point():
+    value, _ = MMD().respond(th.tensor([[1.0], [0.0]]), th.tensor([0.0, -1.0]))
+    assert value == pytest.approx(0.5**0.5)
 
 
 def test_blocks_give_the_witness_of_the_whole_gram_matrix(monkeypatch):

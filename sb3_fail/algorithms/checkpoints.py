@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import torch as th
-from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.files import atomic_write
@@ -68,7 +68,7 @@ class Checkpointed(BaseAlgorithm):
             with warnings.catch_warnings():
                 # SB3 would go on with the attribute's default.
                 warnings.filterwarnings("error", "Could not deserialize")
-                model = super().load(content, env, device, *args, **kwargs)
+                model = super().load(content, maybe_make_env(env, 0), device, *args, **kwargs)
             training = th.load(io.BytesIO(archive.read(TRAINING)), map_location=model.device, weights_only=True)
         for name in model._training_parts:
             getattr(model, name).load_state_dict(training[name])

@@ -17,8 +17,9 @@ ROUNDING = 1e-7
 
 @dataclass
 class MMD(Discriminator):
-    """:param kernel: "energy" is |x - z| + |y - z| - |x - y|, with z the expert's mean. It has no bandwidth, and its
-        gradient does not vanish far from the expert. "gaussian" is exp(-|x - y|^2 / bandwidth^2).
+    """:param kernel: "energy" is c + |x - z| + |y - z| - |x - y|, with z the expert's mean and c the points' mean
+        distance from it. It has no bandwidth, and its gradient does not vanish far from the expert. Where the weights
+        sum to zero it equals -|x - y|. "gaussian" is exp(-|x - y|^2 / bandwidth^2).
     :param bandwidth: by default, the median distance between the points.
     """
 
@@ -37,10 +38,12 @@ class MMD(Discriminator):
             points = points / (self.bandwidth or median_distance(points)[:, None, None])
         multiply = _gram_product(_energy if self.kernel == "energy" else _gaussian, points)
         scale = points.norm(dim=-1).mean(1, keepdim=True) if self.kernel == "energy" else 1.0
+        # Without the constant, mass at z costs nothing, and importance weights could win by all going to zero.
+        offset = scale if self.kernel == "energy" else 0.0
 
         def witness(weights: Tensor) -> Tensor:
             """K w / sqrt(w' K w), whose value is that root."""
-            image = multiply(weights)
+            image = multiply(weights) + offset * weights.sum(1, keepdim=True)
             squared = (weights * image).sum(1, keepdim=True)
             return th.where(squared > ROUNDING * scale, image * squared.rsqrt(), 0)
 
