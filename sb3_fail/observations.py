@@ -148,6 +148,17 @@ def _make_part(space: spaces.Space, image_options: dict[str, Any]) -> Part:
     )
 
 
+def _has_goals(space: Any) -> bool:
+    """Whether a Dict follows Gymnasium's goal convention.
+
+    The difference between its goals is then encoded too: a few demonstrations cannot show that only that matters.
+    """
+    goals = [space.spaces.get(key) for key in ("achieved_goal", "desired_goal")]
+    return all(isinstance(goal, spaces.Box) and not is_image_space(goal) for goal in goals) and (
+        goals[0].shape == goals[1].shape
+    )
+
+
 class Encoder(nn.Module):
     """From a batch of observations to rows of ``width`` numbers, scaled by statistics of the demonstrations.
 
@@ -169,6 +180,9 @@ class Encoder(nn.Module):
             self.pieces: list[Part] = [Extracted(space, extractor_class(space, **options))]
         else:
             self.pieces = [_make_part(subspace, options) for subspace in self._split(space)]
+        self.has_goals = self.keys is not None and _has_goals(space)
+        if self.has_goals:
+            self.pieces.append(Part(spaces.flatdim(space["desired_goal"])))  # type: ignore[index]
         self.width = sum(piece.width for piece in self.pieces)
         if self.width > MAX_WIDTH:
             raise ValueError(
@@ -180,11 +194,17 @@ class Encoder(nn.Module):
     def _split(self, whole: Any) -> list[Any]:
         return [whole] if self.keys is None else [whole[key] for key in self.keys]
 
+    def _inputs(self, observations: Episode) -> Iterator[tuple[Part, Any]]:
+        inputs = self._split(observations)
+        if self.has_goals:
+            inputs.append(np.subtract(observations["achieved_goal"], observations["desired_goal"], dtype=np.float32))
+        return zip(self.pieces, inputs, strict=True)
+
     def _vectors(self, observations: Episode) -> np.ndarray:
-        return np.hstack([piece.encode(own) for piece, own in zip(self.pieces, self._split(observations), strict=True)])
+        return np.hstack([piece.encode(own) for piece, own in self._inputs(observations)])
 
     def fit(self, observations: Episode) -> None:
-        for piece, own in zip(self.pieces, self._split(observations), strict=True):
+        for piece, own in self._inputs(observations):
             piece.fit(own)
         keep_units = np.concatenate([np.full(piece.width, piece.keep_units) for piece in self.pieces])
         self.scaler.fit(self._vectors(observations), keep_units)

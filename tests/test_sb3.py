@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNo
 
 from benchmarks.toys import Point
 from sb3_fail import FAIL, IFAIL, Demonstrations, LookaheadFAIL
+from sb3_fail.observations import Encoder
 from tests.support import (
     BUDGET,
     POINT,
@@ -179,6 +180,14 @@ def test_policy_kwargs_and_the_policy_alone(algorithm, tmp_path):
         np.testing.assert_array_equal(*(p.predict(observations, deterministic=True)[0] for p in (policy, model)))
     with pytest.raises(ValueError, match="tuple"):
         model.predict(gym.make(POINT).reset())
+
+
+def test_goals_are_encoded_with_their_difference():
+    box = gym.spaces.Box(-9, 9, (1,))
+    encoder = Encoder(gym.spaces.Dict(desired_goal=box, achieved_goal=box), False, None, {})
+    assert encoder.in_numpy()({"achieved_goal": np.array([[5]]), "desired_goal": np.array([[3]])}).tolist() == [
+        [5, 3, 2]
+    ]
 
 
 def test_a_features_extractor_is_used_and_never_trained():
