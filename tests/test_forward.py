@@ -39,6 +39,11 @@ def test_a_plan_fits_its_budget_in_whole_batches_and_wastes_little(seed):
     assert all(count > 0 and count % n_envs == 0 for count in counts)
 
 
+def test_without_a_model_no_game_is_much_larger_than_the_others():
+    counts = [stage.n_rollouts for stage in plans.budget_plan(50, ["uniform"], 1, 10**6, has_model=False).stages]
+    assert max(counts) < 2 * min(counts)
+
+
 @pytest.mark.parametrize("n_first", [2, 6])
 def test_a_lost_batch_is_made_up_for_and_no_stage_is_left_empty(n_first):
     plan = plans.Plan([plans.Stage(3, "uniform", n_first), plans.Stage(4, "uniform", 4)])

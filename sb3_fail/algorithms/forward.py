@@ -119,7 +119,7 @@ class ForwardTraining(ObservationImitation):
         if budget is None:
             budget = plans.default_budget(self._horizon, self._actors, self.n_envs)
         scout = self.games.guided and "expert" not in self._actors
-        return plans.budget_plan(self._horizon, self._actors, self.n_envs, budget, scout)
+        return plans.budget_plan(self._horizon, self._actors, self.n_envs, budget, self.games.has_model, scout)
 
     def _plan(self, budget: int | None, restart: bool) -> int:
         resumed = self._collector is None

@@ -12,6 +12,7 @@ Actor = Literal["uniform", "policy", "expert", "guide"]
 DEFAULT_BUDGET, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 100_000, 12, 200
 LARGEST_DEFAULT = 5_000_000
 # Early stages are cheap, have the least data behind their model, and spoil all that follows if they go wrong.
+# Without a model they get no share: every probe then enters the game, whose cost is quadratic in their number.
 EARLY_SHARE = 0.08
 # Where there is a guide, it first scouts whole episodes in this many rounds, with up to this share and number of steps.
 SCOUTING_ROUNDS, SCOUTING_SHARE, MOST_SCOUTING = 5, 0.06, 5000
@@ -72,14 +73,16 @@ def default_budget(horizon: int, actors: Sequence[Actor], n_envs: int) -> int:
     return int(np.ceil(n_rollouts * one_each / (1 - EARLY_SHARE))) + MOST_SCOUTING
 
 
-def budget_plan(horizon: int, actors: Sequence[Actor], n_envs: int, budget: int, scout: bool = False) -> Plan:
+def budget_plan(
+    horizon: int, actors: Sequence[Actor], n_envs: int, budget: int, has_model: bool = True, scout: bool = False
+) -> Plan:
     """Equal roll-outs from most of the budget. The rest lifts the cheapest stages to a common number of steps."""
     costs = n_envs * len(actors) * np.arange(1, horizon + 1)
     spare = max(min(SCOUTING_SHARE * budget, MOST_SCOUTING, budget - costs.sum()), 0)
     n_scouts = n_envs * int(scout * spare // (SCOUTING_ROUNDS * n_envs * horizon))
     scouting = Plan([Stage(horizon - 1, "guide", n_scouts)] * SCOUTING_ROUNDS * bool(n_scouts))
     budget -= scouting.cost(n_envs)
-    fewest = max(1, int((1 - EARLY_SHARE) * budget // costs.sum()))
+    fewest = max(1, int((1 - EARLY_SHARE * has_model) * budget // costs.sum()))
     low, high = 0, budget
     while low < high:
         level = (low + high + 1) // 2
