@@ -30,7 +30,7 @@ def tree() -> Iterator[dict[str, Any]]:
         path = iter(env.unwrapped.paying_actions)
         demos = Demonstrations.record(lambda _, path=path: next(path), env, 1)
         for seed in SEEDS:
-            model = FAIL("MlpPolicy", env, demos, estimator="importance", n_rollouts=TREE_ROLLOUTS, seed=seed).learn()
+            model = FAIL("MlpPolicy", env, demos, n_rollouts=TREE_ROLLOUTS, seed=seed).learn()
             yield _tree_result("FAIL", model, env, seed) | {"episodes": model.probes.size()}
     envs = make_vec_env(lambda: gym.make(env.spec), 16)
     ppo = PPO("MlpPolicy", envs, n_steps=128, batch_size=256, seed=SEEDS[0], device="cpu")

@@ -70,7 +70,7 @@ def test_the_tree_takes_one_demonstration_and_episodes_linear_in_its_depth(depth
     env = gym.make(TREE, depth=depth)
     path = iter(env.unwrapped.paying_actions)
     demos = Demonstrations.record(lambda _: next(path), env, 1)
-    model = FAIL("MlpPolicy", env, demos, estimator="importance", n_rollouts=12, seed=0).learn()
+    model = FAIL("MlpPolicy", env, demos, n_rollouts=12, seed=0).learn()
     assert model.probes.size() == 12 * depth
     assert play(model, env, 1).returns == 1
 
