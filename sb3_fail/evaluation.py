@@ -8,7 +8,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_fail.demonstrations import Demonstrations
-from sb3_fail.demonstrations.checks import conform
+from sb3_fail.demonstrations.checks import conform, presumed_terminated
 from sb3_fail.demonstrations.episodes import concatenate, take
 from sb3_fail.demonstrations.recording import Played, as_vec_env, play
 from sb3_fail.observations import Encoder
@@ -50,7 +50,7 @@ def evaluate(model: Any, env: Any, demonstrations: Any = None, n_episodes: int =
     own = Demonstrations(played.episodes, played.terminated)
     horizon = getattr(model, "horizon", None) or int(demos.lengths.max())
     if demos.terminated is None:
-        demos.terminated = played.terminated.any() & (demos.lengths < horizon - 1)
+        demos.terminated = presumed_terminated(demos.lengths, horizon, bool(played.terminated.any()))
     learner, expert = (_tabulate(episodes, encoder, horizon) for episodes in (own, demos))
     held_out = _distances(expert, expert) if len(demos) > 1 else None
     return Evaluation(played, demos, _distances(learner, expert), held_out)

@@ -20,6 +20,7 @@ from sb3_fail.buffers import PropensityBuffer
 from sb3_fail.demonstrations import Demonstrations, checks
 from sb3_fail.demonstrations.bundled import bundled
 from sb3_fail.demonstrations.episodes import Episode, take
+from sb3_fail.demonstrations.recording import env_spec
 from sb3_fail.game.models import WorldModel
 from sb3_fail.game.tracking import Tracker
 from sb3_fail.game.transitions import Episodes, Transitions, importance_of_coordinates
@@ -181,7 +182,7 @@ class ObservationImitation(Checkpointed):
         """Find and check the demonstrations, and take the scale from them."""
         assert self.env is not None
         if self.demonstrations is None:
-            self.demonstrations = checks.conform(bundled(task.env_spec(self.env)), self.observation_space)
+            self.demonstrations = checks.conform(bundled(env_spec(self.env)), self.observation_space)
             print(f"Using the bundled {self.demonstrations}. Pass demonstrations= to imitate your own expert.")
         task.check_fit(self.demonstrations, self.env, self._horizon, self.check_resets)
         if not self._scaled:

@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fail.demonstrations import Demonstrations, checks
 from sb3_fail.demonstrations.episodes import Episode, concatenate, take
+from sb3_fail.demonstrations.recording import env_spec
 from sb3_fail.game.transitions import Transitions
 from sb3_fail.rollouts import Collector, time_limit_wrappers
 
@@ -28,10 +29,6 @@ def check_count(name: str, value: Any, smallest: int = 1) -> int:
 def check_choice(name: str, value: Any, choices: Any) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-
-
-def env_spec(env: VecEnv) -> Any:
-    return env.get_attr("spec", 0)[0]
 
 
 def time_limit(env: VecEnv) -> int | None:
@@ -59,14 +56,10 @@ def within_horizon(demos: Demonstrations, horizon: int) -> Episode:
 def expert_transitions(
     demos: Demonstrations, horizon: int, encode: Callable[[Episode], th.Tensor], can_terminate: bool
 ) -> Transitions:
-    """The demonstrations as transitions without actions.
-
-    Where the source does not say how an episode ended, a short one has terminated if the environment can. One that
-    is short by a single step has only lost its last observation.
-    """
+    """The demonstrations as transitions without actions."""
     lengths = np.minimum(demos.lengths, horizon)
     if demos.terminated is None:
-        ended = can_terminate & (lengths < horizon - 1)
+        ended = checks.presumed_terminated(lengths, horizon, can_terminate)
     else:
         ended = demos.terminated & (lengths < horizon)
     states = encode(within_horizon(demos, horizon))

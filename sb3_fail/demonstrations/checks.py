@@ -115,7 +115,7 @@ def _limits(space: spaces.Space) -> tuple[Any, Any]:
         return low - slack, high + slack
 
 
-def check_horizon(demos: Demonstrations, horizon: int, can_terminate: bool = True) -> None:
+def check_horizon(demos: Demonstrations, horizon: int) -> None:
     """Refuse a horizon that the data does not reach, unless the task may have ended the longest episode.
 
     One step short is accepted: many recorders drop the last observation, and that step is then missing data.
@@ -124,7 +124,7 @@ def check_horizon(demos: Demonstrations, horizon: int, can_terminate: bool = Tru
     longest = lengths == lengths.max()
     if demos.terminated is None:
         # Several episodes of one length are the mark of a time limit.
-        may_have_terminated = can_terminate and (len(demos) == 1 or not longest.all())
+        may_have_terminated = len(demos) == 1 or not longest.all()
     else:
         may_have_terminated = bool(demos.terminated[longest].any())
     if lengths.max() < horizon - 1 and not may_have_terminated:
@@ -133,6 +133,14 @@ def check_horizon(demos: Demonstrations, horizon: int, can_terminate: bool = Tru
             f"row {lengths.max()}. Pass horizon={lengths.max()} or record longer episodes. If the task itself "
             "ended them, say so with Demonstrations.load(source, terminated=True)."
         )
+
+
+def presumed_terminated(lengths: np.ndarray, horizon: int, can_terminate: bool) -> np.ndarray:
+    """Where the source does not say how an episode ended, a short one has terminated if the environment can.
+
+    One that is short by a single step has only lost its last observation.
+    """
+    return can_terminate & (lengths < horizon - 1)
 
 
 def check_resets(demos: Demonstrations, first_observations: Episode, observation_space: spaces.Space) -> None:

@@ -166,9 +166,13 @@ def _raw(env: "VecEnv") -> Iterator[None]:
         normalizer.training, normalizer.norm_obs, normalizer.norm_reward = before
 
 
+def env_spec(env: "VecEnv") -> Any:
+    return env.get_attr("spec", 0)[0]
+
+
 def provenance(env: "VecEnv") -> dict[str, Any]:
     """What it takes to make this environment again."""
-    spec = env.get_attr("spec", 0)[0]
+    spec = env_spec(env)
     return {
         "env_id": spec and spec.id,
         "env_kwargs": plain_options(spec.kwargs if spec else {}),
