@@ -9,7 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fail.demonstrations.episodes import Episode, map_parts, parts
-from sb3_fail.demonstrations.recording import find_normalizer
+from sb3_fail.demonstrations.recording import find_normalizer, switched_off
 
 Behaviour = Callable[[Episode, int], tuple[np.ndarray, np.ndarray]]
 """From observations and the vector steps since the last ``drain``, to actions: as the head has them, and decoded."""
@@ -132,17 +132,14 @@ class Collector:
         return arrived, terminated
 
     def _raw(self, method: Callable[..., Any], *args: Any) -> Any:
-        """Step or reset past VecNormalize, whose clipping cannot be undone, but keep its statistics current."""
+        """Step or reset past VecNormalize, but keep its statistics current."""
         wrapper = self.normalizer
-        if wrapper is None or not wrapper.norm_obs:
-            return method(*args)
-        wrapper.norm_obs = False
-        try:
-            return method(*args)
-        finally:
-            wrapper.norm_obs = True
-            for key, statistics in parts(wrapper.obs_rms).items() if wrapper.training else ():
+        with switched_off(wrapper, "norm_obs"):
+            result = method(*args)
+        if wrapper is not None and wrapper.norm_obs and wrapper.training:
+            for key, statistics in parts(wrapper.obs_rms).items():
                 statistics.update(parts(wrapper.old_obs)[key])
+        return result
 
     def drain(self) -> Collected:
         observations, arrived, actions, terminated, began, times = zip(*self.pending, strict=True)

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import time
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -12,10 +11,10 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from stable_baselines3.common.utils import safe_mean
 
 from sb3_fail.algorithms import task
 from sb3_fail.algorithms.checkpoints import Checkpointed
+from sb3_fail.algorithms.logs import Logged
 from sb3_fail.buffers import PropensityBuffer
 from sb3_fail.demonstrations import Demonstrations, checks
 from sb3_fail.demonstrations.bundled import bundled
@@ -36,7 +35,7 @@ POLICY_NAMES = "MlpPolicy", "CnnPolicy", "MultiInputPolicy"
 Self = TypeVar("Self", bound="ObservationImitation")
 
 
-class ObservationImitation(Checkpointed):
+class ObservationImitation(Checkpointed, Logged):
     """An algorithm that learns from an expert's observations. The arguments not listed here are SB3's.
 
     :param demonstrations: anything that ``Demonstrations.load`` takes. By default, the set bundled for the environment.
@@ -84,8 +83,7 @@ class ObservationImitation(Checkpointed):
         )
         self.demonstrations, self.horizon = demonstrations, horizon
         self.features, self.check_resets = features, check_resets
-        #: The ``train/`` values that were logged after each stage or round, with its "timesteps".
-        self.history: list[dict[str, float]] = []
+        self.history = []
         self._scaled, self._n_features = False, 0
         self._rng: np.random.Generator = None  # type: ignore[assignment]
         self._normalisation: Normalisation | None = None
@@ -111,7 +109,7 @@ class ObservationImitation(Checkpointed):
             super().set_random_seed(None if self.seed is None else (self.seed + self.num_timesteps) % 2**31)
         if self.demonstrations is not None:
             self.demonstrations = checks.conform(Demonstrations.load(self.demonstrations), self.observation_space)
-        self._choose_horizon()
+        self.horizon = task.choose_horizon(self.horizon, self.env, self.demonstrations)
         # Loading overwrites these initial weights, and must leave the training generator where it was.
         rng = np.random.default_rng(self._rng.integers(2**31) if not self._scaled else self.seed)
         self.policy = self._make_policy(rng).to(self.device)
@@ -129,15 +127,7 @@ class ObservationImitation(Checkpointed):
         if self.policy_class in self.policy_aliases.values() and (unknown := self.policy_kwargs.keys() - set(known)):
             raise ValueError(f"policy_kwargs cannot hold {', '.join(sorted(unknown))}; it takes {', '.join(known)}.")
         policy_class: Any = self.policy_class
-        return policy_class(self.observation_space, self.action_space, rng, **options, **self.policy_kwargs)
-
-    def _choose_horizon(self) -> None:
-        if self.horizon is not None:
-            self.horizon = task.check_count("horizon", self.horizon)
-        elif self.env is not None:
-            self.horizon = task.time_limit(self.env)
-        if self.horizon is None and self.demonstrations is not None:
-            self.horizon = int(self.demonstrations.lengths.max())
+        return policy_class(self.observation_space, self.action_space, rng, **self.policy_kwargs | options)
 
     def _feature_function(self) -> Callable[[Any], Any] | None:
         return self.features
@@ -313,37 +303,3 @@ class ObservationImitation(Checkpointed):
             self._update_info_buffer(step["infos"], step["dones"])
         callback.update_locals(step)
         return bool(callback.on_step()) and self.num_timesteps < self._total_timesteps
-
-    def _learning_rate(self) -> float:
-        self._update_current_progress_remaining(
-            min(self.num_timesteps, self._total_timesteps), self._total_timesteps or 1
-        )
-        rate = self.lr_schedule(self._current_progress_remaining)
-        self.logger.record("train/learning_rate", rate)
-        return rate
-
-    def _record(self, **values: float) -> None:
-        for name, value in values.items():
-            self.logger.record(f"train/{name}", value)
-        if not self.history or self.history[-1]["timesteps"] != self.num_timesteps:
-            self.history.append({"timesteps": self.num_timesteps})
-        self.history[-1].update(values)
-
-    def _count_update(self) -> None:
-        self._n_updates += 1
-        if self._log_interval and self._n_updates % self._log_interval == 0:
-            self.dump_logs()
-
-    def dump_logs(self) -> None:
-        """Write the recorded values. Rewards appear here and nowhere else."""
-        seconds = max((time.time_ns() - self.start_time) / 1e9, 1e-9)
-        if self.ep_info_buffer:
-            self.logger.record("rollout/ep_rew_mean", safe_mean([episode["r"] for episode in self.ep_info_buffer]))
-            self.logger.record("rollout/ep_len_mean", safe_mean([episode["l"] for episode in self.ep_info_buffer]))
-        if self.ep_success_buffer:
-            self.logger.record("rollout/success_rate", safe_mean(self.ep_success_buffer))
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        self.logger.record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))
-        self.logger.record("time/time_elapsed", int(seconds), exclude="tensorboard")
-        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
-        self.logger.dump(step=self.num_timesteps)

@@ -38,6 +38,14 @@ def time_limit(env: VecEnv) -> int | None:
     return min((int(limit) for limit in limits if limit), default=None)
 
 
+def choose_horizon(given: Any, env: VecEnv | None, demos: Demonstrations | None) -> int | None:
+    """The one that is given, or the environment's time limit, or the length of the longest demonstration."""
+    if given is not None:
+        return check_count("horizon", given)
+    limit = None if env is None else time_limit(env)
+    return limit or (None if demos is None else int(demos.lengths.max()))
+
+
 def check_fit(demos: Demonstrations, env: VecEnv, horizon: int | None, check_resets: bool) -> None:
     """Refuse conformed demonstrations that stop short of the horizon, or begin where the environment does not."""
     if horizon is not None:

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
 import sb3_fail
-from sb3_fail.algorithms.task import time_limit
+from sb3_fail.algorithms.task import choose_horizon
 from sb3_fail.cli import INTERRUPTED, inputs
 from sb3_fail.cli.evaluate import summarise
 from sb3_fail.files import atomic_write
@@ -81,8 +81,7 @@ def _begin(folder: Path, args: Namespace) -> tuple[dict[str, Any], Any]:
     settings["vec_normalize"] = args.vec_normalize and str(args.vec_normalize)
     env = inputs.make_env(args.env, args.env_kwargs, args.n_envs)
     demos = inputs.read_demonstrations(args.demonstrations, args)
-    horizon = args.horizon or time_limit(env) or (int(demos.lengths.max()) if demos else None)
-    name = args.algorithm or _suitable(horizon, args.expert is not None)
+    name = args.algorithm or _suitable(choose_horizon(args.horizon, env, demos), args.expert is not None)
     if (name == "IFAIL") != (args.expert is not None):
         raise ValueError("IFAIL needs --expert, and no other algorithm takes one. `sb3-fail record` records an expert.")
     policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"

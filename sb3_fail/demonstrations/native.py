@@ -1,4 +1,4 @@
-"""Our own file: a compressed .npz with no pickle in it."""
+"""Our own file: an .npz with no pickle in it."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -21,9 +21,11 @@ def write(file: BinaryIO, episodes: Sequence[Episode], terminated: np.ndarray | 
     }
     if terminated is not None:
         arrays["terminated"] = terminated
-    for key, rows in parts(concatenate(episodes)).items():
-        arrays["observations" if key is None else KEY_PREFIX + key] = rows
-    np.savez_compressed(file, **arrays)
+    observations = parts(concatenate(episodes))
+    arrays |= {"observations" if key is None else KEY_PREFIX + key: rows for key, rows in observations.items()}
+    # Images shrink manyfold. Floats shrink by a tenth, and take a hundred times as long to write.
+    only_floats = all(rows.dtype.kind == "f" for rows in observations.values())
+    (np.savez if only_floats else np.savez_compressed)(file, **arrays)
 
 
 def read(archive: Mapping[str, np.ndarray]) -> Contents:

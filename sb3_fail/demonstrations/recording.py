@@ -98,7 +98,7 @@ def play(expert: Any, env: Any, n_episodes: int = 10, seed: int | None = None, d
         actor.normalizer = copy.copy(actor.normalizer or find_normalizer(vec_env))
         if seed is not None:
             vec_env.seed(seed)
-        with _raw(vec_env):
+        with switched_off(find_normalizer(vec_env), "training", "norm_obs", "norm_reward"):
             runs = _run_episodes(actor, vec_env, n_episodes)
     reported = any(run.success is not None for run in runs)
     return Played(
@@ -152,18 +152,15 @@ def _widths(env: "VecEnv") -> int:
 
 
 @contextmanager
-def _raw(env: "VecEnv") -> Iterator[None]:
-    """Switch VecNormalize off for a while: it clips, so the raw terminal observation could not be recovered."""
-    normalizer = find_normalizer(env)
-    if normalizer is None:
-        yield
-        return
-    before = normalizer.training, normalizer.norm_obs, normalizer.norm_reward
-    normalizer.training = normalizer.norm_obs = normalizer.norm_reward = False
+def switched_off(normalizer: "VecNormalize | None", *settings: str) -> Iterator[None]:
+    """Bypass VecNormalize for a while: it clips, so raw observations could not be recovered."""
+    attributes = vars(normalizer) if normalizer else dict.fromkeys(settings)
+    before = {name: attributes[name] for name in settings}
+    attributes.update(dict.fromkeys(settings, False))
     try:
         yield
     finally:
-        normalizer.training, normalizer.norm_obs, normalizer.norm_reward = before
+        attributes.update(before)
 
 
 def env_spec(env: "VecEnv") -> Any:

@@ -29,7 +29,7 @@ class Lipschitz(Discriminator):
     def oracle(self, points: Tensor, expert: Tensor, rng: np.random.Generator) -> Oracle:
         if points.shape[1] > MAX_POINTS:
             raise ValueError(f'"lipschitz" takes at most {MAX_POINTS:,} points a game. Lower n_rollouts or use "mmd".')
-        costs = self._costs(points, points).clamp_max_(2).cpu().numpy()
+        costs = [self._grounded_costs(game) for game in points]
 
         def witness(weights: Tensor) -> Tensor:
             games = zip(costs, weights.double().cpu().numpy(), strict=True)
@@ -39,19 +39,29 @@ class Lipschitz(Discriminator):
 
     def extend(self, points: Tensor, witness: Tensor, new_points: Tensor) -> Tensor:
         """The function in F of Claim E.1, which equals the witness (N,) at the points (N, D), at new points (M, D)."""
-        costs = self._costs(points[None], new_points[None])[0]
-        return (costs + witness[:, None]).amin(0).clamp(-1, 1).to(witness.dtype)
+        costs = witness.new_tensor(self._costs(points, new_points, points))
+        return (costs + witness[:, None]).amin(0).clamp(-1, 1)
 
-    def _costs(self, points: Tensor, others: Tensor) -> Tensor:
-        constant = self.constant or 1 / median_distance(points)[:, None, None]
-        return constant * th.cdist(points.double(), others.double(), compute_mode="donot_use_mm_for_euclid_dist")
+    def _costs(self, points: Tensor, others: Tensor, sample: Tensor) -> np.ndarray:
+        """(N, M), on the scale of the sample. No two values of f differ by more than 2."""
+        from scipy.spatial.distance import cdist
+
+        constant = self.constant or 1 / float(median_distance(sample[None]))
+        costs = cdist(*(constant * side.double().cpu().numpy() for side in (points, others)))
+        return costs.clip(max=2, out=costs)
+
+    def _grounded_costs(self, points: Tensor) -> np.ndarray:
+        """(N + 1, N + 1), where the last is a ground node at cost 1 from every point."""
+        padded = th.cat([points, points[:1]])
+        costs = self._costs(padded, padded, points)
+        costs[-1, :-1] = costs[:-1, -1] = 1
+        return costs
 
 
 def _solve(costs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The maximiser of (17), from the duals of moving the positive weights onto the negative ones.
+    """The maximiser of (17), from the duals of the transport between the positive weights and the negative ones.
 
-    A ground node, at cost 1 from every point, absorbs the difference between the totals. Holding f at 0 there is
-    what bounds it by 1 elsewhere.
+    The ground node absorbs the difference between the totals. Holding f at 0 there is what bounds it by 1 elsewhere.
     """
     import ot  # Slow to import, and only this discriminator needs it.
 
@@ -60,10 +70,9 @@ def _solve(costs: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if not (sources.any() and sinks.any()):
         return np.full(len(weights), np.sign(weights.sum()))
     # The ground node stands on both sides, with enough to spare that it always ships to itself.
-    to_sinks = np.pad(costs[:, sinks], ((0, 1), (0, 1)), constant_values=1)
-    to_sinks[-1, -1] = 0
-    masses = np.append(supply, 2 * demand.sum() + supply.sum()), np.append(demand, 2 * supply.sum() + demand.sum())
-    _, log = ot.emd(*(m / m.sum() for m in masses), to_sinks[np.append(sources, True)], MAX_PIVOTS, log=True)
+    from_sinks = costs[np.append(sinks, True)]
+    masses = np.append(demand, 2 * supply.sum() + demand.sum()), np.append(supply, 2 * demand.sum() + supply.sum())
+    _, log = ot.emd(*(m / m.sum() for m in masses), from_sinks.compress(np.append(sources, True), 1), MAX_PIVOTS, True)
     # The c-transform of the sinks' duals is Lipschitz at every point, those without weight included.
-    potential = (to_sinks - log["v"]).min(1)
+    potential = np.subtract(from_sinks, log["u"][:, None], out=from_sinks).min(0)
     return potential[:-1] - potential[-1]
