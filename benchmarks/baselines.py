@@ -60,7 +60,7 @@ BY_TASK = {
     "HalfCheetah": SHORT_SIGHTED,
     "Reacher": SHORT_SIGHTED,
     "ReacherDiscrete": SHORT_SIGHTED,
-    "FetchReachDiscrete": SHORT_SIGHTED,
+    "FetchReachDiscrete": SHORT_SIGHTED | {"discriminator_width": 128},
     "Swimmer": SWIMMING,
     "SwimmerDiscrete": SWIMMING,
 }

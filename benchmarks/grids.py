@@ -10,14 +10,14 @@ from benchmarks.tasks import FETCH, PAPER_TASKS, REACHER, episodes_of
 # Settings are tuned on small seeds, and published on others.
 TUNING_SEEDS = range(2)
 SEEDS = range(100, 110)
-# Two to three times what LookaheadFAIL should need, to show whether it stays at the target.
+# Two or more times what LookaheadFAIL should need, to show whether it stays at the target.
 LOOKAHEAD_BUDGETS = {
-    "Hopper-v5": 80_000,
-    "HalfCheetah-v5": 30_000,
-    "Walker2d-v5": 250_000,
-    "Ant-v5": 60_000,
-    "Swimmer-v5": 60_000,
-    "Reacher-v5": 20_000,
+    "Hopper-v5": 40_000,
+    "HalfCheetah-v5": 15_000,
+    "Walker2d-v5": 60_000,
+    "Ant-v5": 40_000,
+    "Swimmer-v5": 15_000,
+    "Reacher-v5": 10_000,
 }
 GAIL_BUDGET = 2_000_000
 PAPER_BUDGET = 1_000_000

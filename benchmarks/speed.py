@@ -120,7 +120,20 @@ def threads() -> Iterator[Row]:
         yield f"`LookaheadFAIL.learn(6000)`, {n_threads} thread(s)", once(lambda m=model: m.learn(6000))
 
 
-PARTS = {p.__name__: p for p in (imports, collection, discriminators, linear_program, prediction, learning, threads)}
+def devices() -> Iterator[Row]:
+    """Only where there is a GPU. A first, short run takes CUDA's start-up off the clock."""
+    for device in ("cpu", "cuda") * th.cuda.is_available():
+        th.set_num_threads(1)
+        for steps in 1000, 6000:
+            model = LookaheadFAIL("MlpPolicy", LONG_TASK, bundled(gym.spec(LONG_TASK)), seed=0, device=device)
+            seconds = best_of(lambda m=model, n=steps: m.learn(n), repeat=1)
+        yield f'`LookaheadFAIL.learn(6000)`, `device="{device}"`', f"{seconds:.1f} s"
+
+
+PARTS = {
+    part.__name__: part
+    for part in (imports, collection, discriminators, linear_program, prediction, learning, threads, devices)
+}
 
 
 def main() -> None:

@@ -54,7 +54,7 @@ class SharedPolicy(BasePolicy):
     """
 
     stochastic = False
-    default_arch = (128, 128)
+    default_arch = (96, 96)
     default_activation: type[nn.Module] = nn.SiLU
 
     def __init__(

@@ -112,7 +112,7 @@ def test_set_parameters_carries_the_whole_policy(algorithm):
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.zip")), ids=lambda path: path.stem)
-def test_checkpoints_of_format_1_from_both_stacks_act_alike_and_resume(path):
+def test_checkpoints_of_every_format_from_both_stacks_act_alike_and_resume(path):
     """Each was saved in mid-run by ``python -m tests.fixtures.make``, and must never be rewritten."""
     algorithm = getattr(sb3_fail, path.stem.split("-")[0])
     model = algorithm.load(path, vec_env(), **{"expert": point_expert} if algorithm is IFAIL else {})

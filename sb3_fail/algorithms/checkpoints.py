@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from inspect import signature
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, ClassVar, TypeVar
 
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
@@ -17,7 +17,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.files import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Our members of the zip. SB3 reads only those that end in .pth, and its own.
 HEADER, TRAINING, DEMONSTRATIONS = "sb3_fail.json", "training.pt", "demonstrations.npz"
 
@@ -33,6 +33,8 @@ class Checkpointed(BaseAlgorithm):
     _training_parts: tuple[str, ...] = ()
     #: Attributes that are rebuilt, or given again, after loading.
     _transient: tuple[str, ...] = ()
+    #: For earlier formats, the values of attributes that they did not record.
+    _implied: ClassVar[dict[int, dict[str, Any]]] = {}
 
     def _excluded_save_params(self) -> list[str]:
         # SB3's schedule classes differ between its versions, and no episode survives loading.
@@ -58,13 +60,15 @@ class Checkpointed(BaseAlgorithm):
     def load(cls: type[Self], path: Location, env: Any = None, device: Any = "cpu", *args: Any, **kwargs: Any) -> Self:
         """As in SB3. Further keywords replace saved settings, and are checked as the constructor's are."""
         with _reading(path) as (content, archive):
-            if (saved := _read_header(archive, path)) != _algorithm(cls):
+            header = _read_header(archive, path)
+            if (saved := header["algorithm"]) != _algorithm(cls):
                 raise ValueError(f"{path} holds a {saved}, not a {cls.__name__}. Use {saved}.load.")
             known = {*json.loads(archive.read("data")), *signature(BaseAlgorithm.load).parameters, *cls._transient}
             if unknown := kwargs.keys() - known - {"demonstrations"}:
                 raise TypeError(f"{cls.__name__} has no setting {', '.join(sorted(unknown))}.")
             if "demonstrations" not in kwargs and DEMONSTRATIONS in archive.namelist():
                 kwargs["demonstrations"] = Demonstrations.load(io.BytesIO(archive.read(DEMONSTRATIONS)))
+            kwargs |= cls._implied.get(header["format"], {})
             with warnings.catch_warnings():
                 # SB3 would go on with the attribute's default.
                 warnings.filterwarnings("error", "Could not deserialize")
@@ -78,7 +82,7 @@ class Checkpointed(BaseAlgorithm):
 def saved_algorithm(path: Location) -> str:
     """The name of the class that wrote a checkpoint."""
     with _reading(path) as (_, archive):
-        return _read_header(archive, path)
+        return _read_header(archive, path)["algorithm"]
 
 
 def _algorithm(cls: type) -> str:
@@ -86,7 +90,7 @@ def _algorithm(cls: type) -> str:
     return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith(f"{__package__}."))
 
 
-def _read_header(archive: zipfile.ZipFile, path: Location) -> str:
+def _read_header(archive: zipfile.ZipFile, path: Location) -> dict[str, Any]:
     if HEADER not in archive.namelist():
         raise ValueError(f"{path} was not saved by sb3_fail.")
     header = json.loads(archive.read(HEADER))
@@ -95,7 +99,7 @@ def _read_header(archive: zipfile.ZipFile, path: Location) -> str:
             f"{path} has checkpoint format {header['format']}, and this version reads up to {FORMAT_VERSION}. "
             "Upgrade sb3_fail."
         )
-    return header["algorithm"]
+    return header
 
 
 @contextmanager

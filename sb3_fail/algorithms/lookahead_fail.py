@@ -8,25 +8,28 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_fail.algorithms.base import POLICY_NAMES, ObservationImitation
 from sb3_fail.game.lookahead import Lookahead
-from sb3_fail.game.models import WorldModel
+from sb3_fail.game.models import ModelShape, WorldModel
 from sb3_fail.game.transitions import Transitions
 from sb3_fail.policies import SharedPolicy
 
 # A round is this share of the steps so far, within limits.
 ROUND_SHARE, SHORTEST_ROUND, LONGEST_ROUND = 0.1, 1000, 3000
-# Updates in a round of the shortest length. They grow as the root of its length.
-MODEL_UPDATES, POLICY_UPDATES = 140, 100
-MODEL_WIDTH, MODEL_BATCH = 128, 256
+# Updates in a round of the shortest length. The model's grow as its length, and the policy's as the root of that.
+MODEL_UPDATES, POLICY_UPDATES = 170, 100
+# Trained on single steps, a model errs twice as far after ten, and a policy that runs in it falls in reality.
+MODEL_SHAPE, MODEL_BATCH = ModelShape(width=128, depth=3, inverse_width=128, remembers=True, span=4), 96
+# Gradients through several steps need this share of the usual learning rate.
+MODEL_PACE = 0.75
 # The policy is trained from the states of this many rounds, and half of the model's batches come from them.
-RECENT_ROUNDS = 8
+RECENT_ROUNDS = 3
 # Learning rates fall as the root of the number of rounds, over this.
 SETTLING_ROUNDS = 8
-# Cloning makes the quickest start, and fades with the learning rates in favour of the witness.
-CLONING_WEIGHT = 6.0
+# Cloning makes the quickest start, but inferred actions are biased. It fades as this power of the learning rates.
+CLONING_WEIGHT, CLONING_FADE = 6.0, 4
 BUFFER_SIZE = 200_000
 # A round holds only a few noisy episodes, so its distance moves a running average by this share, and that is judged.
 TRUST = 0.4
-# With no budget, training stops once the distance has not fallen by this share for a while: so many rounds, and so
+# With no budget, training stops once the distance has not fallen by this much for a while: so many rounds, and so
 # many times the steps that it took to get there.
 PROGRESS, PATIENCE, PATIENCE_SHARE, LARGEST_DEFAULT = 0.03, 10, 0.5, 500_000
 # A learner that is still farther away than this may be on a plateau, and gets this many horizons to leave it.
@@ -43,6 +46,7 @@ class LookaheadFAIL(ObservationImitation):
 
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(POLICY_NAMES, SharedPolicy)
     _training_parts = (*ObservationImitation._training_parts, "lookahead", "rollout_buffer")
+    _implied: ClassVar = {1: {"_model_shape": [128, 2, 128, False, 4], "_default_arch": [128, 128]}}
 
     def __init__(
         self,
@@ -59,11 +63,18 @@ class LookaheadFAIL(ObservationImitation):
         self._n_collected, self._stops_itself = 0, False
         # The distance, the rounds and the steps at the last clear improvement.
         self._milestone = [math.inf, 0, 0]
+        # Saved, so that a checkpoint keeps its sizes whatever the defaults become.
+        self._model_shape: Any = list(MODEL_SHAPE)
+        self._default_arch = list(SharedPolicy.default_arch)
         super().__init__(policy, env, demonstrations, learning_rate=learning_rate, **kwargs)
+
+    def _make_policy(self, rng: np.random.Generator, **options: Any) -> Any:
+        net_arch = self.policy_kwargs.get("net_arch")
+        return super()._make_policy(rng, net_arch=self._default_arch if net_arch is None else net_arch)
 
     def _setup_training(self, rng: np.random.Generator) -> None:
         head = self.policy.head
-        self.world = WorldModel(self._n_states, head, MODEL_WIDTH, MODEL_WIDTH, rng).to(self.device)
+        self.world = WorldModel(self._n_states, head, ModelShape(*self._model_shape), rng).to(self.device)
         self.lookahead = Lookahead(self.policy.new_network(rng), head, self._n_states, rng).to(self.device)
         self.rollout_buffer = self._new_buffer(BUFFER_SIZE)
 
@@ -95,15 +106,15 @@ class LookaheadFAIL(ObservationImitation):
             self._count_update()
 
     def _update(self, latest: Transitions) -> None:
-        effort = (max(latest.size, SHORTEST_ROUND / 16) / SHORTEST_ROUND) ** 0.5
+        effort = max(latest.size / SHORTEST_ROUND, 1 / 16)
         pace, tracker = (1 + self._n_updates / SETTLING_ROUNDS) ** -0.5, self._expert_tracker
         recent = self.rollout_buffer.latest(RECENT_ROUNDS * latest.size)
         self.world.calibrate(tracker.expert.rows, latest)
         sources = [recent, self.rollout_buffer.rows]
-        error = self.world.fit(sources, round(effort * MODEL_UPDATES), MODEL_BATCH, pace, self._rng)
-        rate, n_updates = pace * self._learning_rate(), round(effort * POLICY_UPDATES)
+        error = self.world.fit(sources, round(effort * MODEL_UPDATES), MODEL_BATCH, MODEL_PACE * pace, self._rng)
+        rate, n_updates = pace * self._learning_rate(), round(effort**0.5 * POLICY_UPDATES)
         distance = self.lookahead.improve(
-            self.world, tracker, recent, pace * CLONING_WEIGHT, n_updates, rate, self._rng
+            self.world, tracker, recent, pace**CLONING_FADE * CLONING_WEIGHT, n_updates, rate, self._rng
         )
         if self.best_distance == math.inf:
             self.policy.network.assign(self.lookahead.network.weights)
@@ -122,7 +133,7 @@ class LookaheadFAIL(ObservationImitation):
         if distance < self.best_distance:
             self.best_distance = distance
             self.policy.network.assign(self.lookahead.network.weights)
-        if distance < (1 - PROGRESS) * self._milestone[0]:
+        if distance < self._milestone[0] - PROGRESS:
             self._milestone = [distance, self._n_updates, self._n_collected]
         self._record(distance=distance, best_distance=self.best_distance)
 

@@ -16,7 +16,7 @@ from sb3_fail.discriminators import DISCRIMINATORS, Discriminator, Tabular
 from sb3_fail.game.embedding import Embedding
 from sb3_fail.game.estimators import DoublyRobust, Importance, n_candidates
 from sb3_fail.game.lookahead import Lookahead
-from sb3_fail.game.models import WorldModel
+from sb3_fail.game.models import ModelShape, WorldModel
 from sb3_fail.game.solvers import SOLVERS, Game
 from sb3_fail.game.tracking import Tracker
 from sb3_fail.game.transitions import Episodes, Snapshot, Transitions, join
@@ -31,7 +31,8 @@ ANCHOR = 0.5
 # The guide is nearly right, so games that start from it take this share of the learning rate.
 GUIDED_PACE = 0.5
 DRIFT_STEPS = 4
-MODEL_WIDTH, INVERSE_WIDTH, MODEL_BATCH = 96, 64, 192
+# A game asks about single states, so the model has no memory.
+MODEL_SHAPE, MODEL_BATCH = ModelShape(width=96, depth=2, inverse_width=64, remembers=False, span=1), 192
 # Updates of the model at each step: a constant number, plus one that fades as what is new in each step does.
 STEADY_UPDATES, FADING_UPDATES, FADING_STEPS = 7, 45, 15
 SCOUTING_UPDATES = 150
@@ -106,7 +107,7 @@ class StepGames(nn.Module):
         self.register_buffer("metric", th.ones(n_features or n_states))
 
     def new_world(self, rng: np.random.Generator) -> WorldModel:
-        return WorldModel(self.n_states, self.head, MODEL_WIDTH, INVERSE_WIDTH, rng)
+        return WorldModel(self.n_states, self.head, MODEL_SHAPE, rng)
 
     def study(
         self,
@@ -133,7 +134,7 @@ class StepGames(nn.Module):
         world.calibrate(examples, known[0])
         error = world.fit(sources, n_updates, MODEL_BATCH, pace, rng)
         if self.guided and isinstance(expert, Tracker):
-            visited = join([source.sample(N_GUIDING_STATES, rng) for source in sources])
+            visited = join([source.take(source.draw(N_GUIDING_STATES, rng)) for source in sources])
             n_updates, rate = int(GUIDE_SHARE * n_updates), pace * GUIDE_RATE
             self.guide.improve(world, expert, visited, CLONING_WEIGHT, n_updates, rate, rng)
         elif self.guided:

@@ -28,6 +28,8 @@ VALUE_WIDTH, VALUE_RATE, TARGET_RATE = 64, 1e-3, 0.05
 VALUE_WEIGHT, OUTPUT_PENALTY = 5.0, 0.01
 # Imagined steps are disturbed by this many times the model's error, so that the policy cannot rely on its details.
 DISTURBANCE = 1.0
+# The policy sees them blurred by this many times that error, which keeps it smooth and off unpredictable coordinates.
+BLUR = 4.0
 # Keeps the gradient of a distance finite at zero.
 SMOOTHING = 1e-4
 # This share of the paths goes on in the next update, unless they have strayed to a cost this high.
@@ -39,9 +41,10 @@ GRADIENT_LIMIT = 1.5
 
 
 class Starts(NamedTuple):
-    """Where imagined paths begin: states (n, d), their steps (n,), and rows (n, m) of the expert's near them."""
+    """Where n imagined paths begin: states, the model's memory, steps, and rows (n, m) of the expert's near them."""
 
     states: Tensor
+    memory: Tensor
     steps: Tensor
     neighbours: Tensor
 
@@ -70,25 +73,25 @@ class Lookahead(Student):
 
         :param cloning_weight: that of agreeing with the expert's actions, as the model infers them.
         """
-        own = visited.sample(n_updates * N_PATHS // 2, rng)
-        rows = own.steps.new_tensor(rng.integers(tracker.expert.rows.size, size=own.size))
-        near = tracker.nearest(own, TRAINING_WINDOW, rng)
-        expert = tracker.expert.rows.take(rows)
-        halves = Starts(own.states, own.steps, near), Starts(expert.states, expert.steps, rows[:, None].expand_as(near))
-        columns = [
-            th.cat([half.unflatten(0, (n_updates, -1)) for half in pair], 1) for pair in zip(*halves, strict=True)
-        ]
-        batches = [Starts(*(column[i].clone() for column in columns)) for i in range(n_updates)]
-        actions = world.infer_actions(expert)
-        disturbance = DISTURBANCE * world.error(own)
+        own_rows, expert_rows = (side.draw(n_updates * N_PATHS // 2, rng) for side in (visited, tracker.expert.rows))
+        own, expert = visited.take(own_rows), tracker.expert.rows.take(expert_rows)
+        near, own_memory = tracker.nearest(own, TRAINING_WINDOW, rng), world.recall(visited, own_rows)
+        expert_memory = world.recall(tracker.expert.rows, expert_rows)
+        batches = _deal(
+            Starts(own.states, own_memory, own.steps, near),
+            Starts(expert.states, expert_memory, expert.steps, expert_rows[:, None].expand_as(near)),
+            n_updates,
+        )
+        actions, error = world.infer_actions(expert), world.error(own, own_memory)
         for i, step_rate in enumerate(decaying(rate, n_updates)):
-            states, steps, neighbours = batches[i]
-            path, outputs = self._imagine(world, states, disturbance, rng)
+            states, _, steps, neighbours = batches[i]
+            path, memory, outputs = self._imagine(world, batches[i], error, rng)
             distances, weights = self._match(tracker, path, neighbours)
             cost_to_go = self._cost_to_go(world, tracker, path, distances, steps)
             if i + 1 < n_updates:
-                _carry_on(world, tracker, path.detach(), distances[:, -1], batches[i], batches[i + 1], rng)
-            cloned = th.as_tensor(rng.integers(expert.size, size=N_CLONED))
+                ends = Starts(path[:, -1], memory, steps + LOOKAHEAD, neighbours)
+                _carry_on(tracker, ends, _on_course(world, tracker, path, distances), batches[i + 1], rng)
+            cloned = expert.draw(N_CLONED, rng)
             loss = (distances.log1p() * weights).sum(1).mean() + VALUE_WEIGHT * cost_to_go.mean()
             loss = loss + cloning_weight * self.head.cloning_loss(self._act(expert.states[cloned]), actions[cloned])
             self.optimiser.descend(loss + OUTPUT_PENALTY * outputs.square().mean(), step_rate)
@@ -99,17 +102,20 @@ class Lookahead(Student):
         return self.network(states if states.shape[1] == self.n_inputs else states[:, : self.n_inputs])
 
     def _imagine(
-        self, world: WorldModel, states: Tensor, disturbance: Tensor, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        """Paths (n, K, d) from the states, and the policy's outputs along them."""
-        path, outputs = [], []
-        noise = states.new_tensor(rng.standard_normal((LOOKAHEAD, *states.shape), np.float32)) * disturbance
-        for shock in noise:
-            outputs.append(self._act(states))
-            states = world(states, self.head.imagined(outputs[-1])) + shock
+        self, world: WorldModel, starts: Starts, error: Tensor, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Paths (n, K, d), the model's memory at their ends, and the policy's outputs along them."""
+        states, memory, path, outputs = starts.states, starts.memory, [], []
+        noise = th.randn(2, LOOKAHEAD, *states.shape, generator=th.Generator().manual_seed(int(rng.integers(2**63))))
+        shocks, blurs = noise.to(states.device) * error
+        for shock, blur in zip(DISTURBANCE * shocks, BLUR * world.unit * blurs, strict=True):
+            outputs.append(self._act(states + blur))
+            states, memory = world.step(states, memory, self.head.imagined(outputs[-1]), shock)
             states.register_hook(_limit)
+            if memory.requires_grad:
+                memory.register_hook(_limit)
             path.append(states)
-        return th.stack(path, 1), th.stack(outputs)[..., : self.head.n_features]
+        return th.stack(path, 1), memory, th.stack(outputs)[..., : self.head.n_features]
 
     def _match(self, tracker: Tracker, path: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
         """Distances (n, K) to the closest of each path's candidate segments, and weights that sum to 1 along it."""
@@ -152,23 +158,28 @@ def _limit(gradients: Tensor) -> Tensor:
     return gradients * (GRADIENT_LIMIT * norms.mean() / (norms + 1e-12)).clamp_max(1)
 
 
+def _deal(own: Starts, expert: Starts, n_batches: int) -> list[Starts]:
+    """Batches that take half of their starts from each side."""
+    columns = [
+        th.cat([half.unflatten(0, (n_batches, -1)) for half in pair], 1) for pair in zip(own, expert, strict=True)
+    ]
+    return [Starts(*(column[i].clone() for column in columns)) for i in range(n_batches)]
+
+
 @th.no_grad()
-def _carry_on(
-    world: WorldModel,
-    tracker: Tracker,
-    path: Tensor,
-    distances: Tensor,
-    starts: Starts,
-    following: Starts,
-    rng: np.random.Generator,
-) -> None:
+def _on_course(world: WorldModel, tracker: Tracker, path: Tensor, distances: Tensor) -> Tensor:
+    return (world.termination(path).amax(1) < 0.5) & (tracker.cost(distances[:, -1]) < STRAYED)
+
+
+@th.no_grad()
+def _carry_on(tracker: Tracker, ends: Starts, on_course: Tensor, following: Starts, rng: np.random.Generator) -> None:
     """Begin some of the following paths where these end.
 
     The cost-to-go is then trained where it is consulted. Otherwise the policy learns to exploit its errors there.
     """
-    steps = starts.steps + LOOKAHEAD
-    going = (world.termination(path).amax(1) < 0.5) & (tracker.cost(distances) < STRAYED) & (steps < tracker.horizon)
-    rows = (going & (path.new_tensor(rng.random(len(path))) < CARRIED_SHARE)).nonzero()[:, 0]
-    ahead = LOOKAHEAD + steps.new_tensor(rng.integers(-SLIP, SLIP + 1, (len(rows), starts.neighbours.shape[1])))
-    following.states[rows], following.steps[rows] = path[rows, -1], steps[rows]
-    following.neighbours[rows] = tracker.later(starts.neighbours[rows], ahead)
+    drawn = ends.states.new_tensor(rng.random(len(on_course))) < CARRIED_SHARE
+    rows = (drawn & on_course & (ends.steps < tracker.horizon)).nonzero()[:, 0]
+    ahead = LOOKAHEAD + rows.new_tensor(rng.integers(-SLIP, SLIP + 1, (len(rows), ends.neighbours.shape[1])))
+    for column, carried in zip(following, ends, strict=True):
+        column[rows] = carried[rows]
+    following.neighbours[rows] = tracker.later(ends.neighbours[rows], ahead)

@@ -17,7 +17,7 @@ BLOCK = 50
 N_NEIGHBOURS = 8
 # A search looks at no more of the expert's states than this, however many demonstrations there are.
 MAX_CANDIDATES, MAX_ENDINGS = 4096, 256
-# The distance, per root of a coordinate, at which being alive is half as bad as falling.
+# The distance, per root of a varying coordinate, at which being alive is half as bad as falling.
 HALF_COST = 0.5
 # Training needs a gradient at every distance. Judging is sharper, or standing still would beat running and falling.
 JUDGING_POWER = 3
@@ -36,6 +36,7 @@ class Tracker:
     def __init__(self, expert: Episodes, metric: Tensor, horizon: int) -> None:
         self.expert, self.metric, self.horizon = expert, metric, horizon
         self.starts, self.arrivals = self.points(expert.rows.states), self.points(expert.rows.next_states)
+        self.half_cost = HALF_COST * max(int(expert.rows.varying()[-len(metric) :].sum()), 1) ** 0.5
         self.last_rows = (expert.first + expert.lengths - 1).repeat_interleave(expert.lengths)
         self.endings = self.arrivals[expert.rows.terminated][:MAX_ENDINGS]
         self.by_step = expert.rows.steps.argsort(stable=True)
@@ -77,7 +78,7 @@ class Tracker:
 
     def cost(self, distances: Tensor, power: int = 1) -> Tensor:
         """From 0 to 1, the cost of falling, so that falling is never better than being far away."""
-        scaled = (distances / (HALF_COST * len(self.metric) ** 0.5)) ** power
+        scaled = (distances / self.half_cost) ** power
         return scaled / (scaled + 1)
 
     def ending_cost(self, states: Tensor, steps: Tensor) -> Tensor | float:

@@ -11,6 +11,11 @@ from torch import Tensor
 SLOWEST_CHANGE = 0.03
 # No coordinate counts as having settled more tightly than this many deviations.
 TIGHTEST_SPREAD = 0.05
+# In deviations: the mean distance from its mean of a coordinate that leaves one value in 2% of steps, and the change
+# per step below which that is a smooth approach to the value, not a jump.
+RARE, SMOOTH = 0.28, 0.3
+# Two encodings of one observation differ by less than this.
+ROUNDING = 1e-4
 
 
 class Transitions(NamedTuple):
@@ -30,15 +35,27 @@ class Transitions(NamedTuple):
     def take(self, rows: Tensor | slice | int) -> "Transitions":
         return Transitions(*(column[rows] for column in self))
 
-    def sample(self, shape: int | tuple[int, ...], rng: np.random.Generator) -> "Transitions":
-        return self.take(th.as_tensor(rng.integers(self.size, size=shape)))
+    def draw(self, shape: int | tuple[int, ...], rng: np.random.Generator) -> Tensor:
+        """Random row numbers."""
+        return th.as_tensor(rng.integers(self.size, size=shape), device=self.steps.device)
 
     def at_most(self, n: int, rng: np.random.Generator) -> "Transitions":
         return self if self.size <= n else self.take(th.as_tensor(rng.choice(self.size, n, replace=False)))
 
+    def continues(self, rows: Tensor) -> Tensor:
+        """Whether each of these rows goes on from the one before it. Steps alone could match across environments."""
+        gap = (self.states[rows] - self.next_states[rows - 1]).abs().amax(-1)
+        return (self.steps[rows] == self.steps[rows - 1] + 1) & (gap < ROUNDING)
+
     def change(self) -> Tensor:
         """How far each coordinate typically moves in one step."""
         return (self.next_states - self.states).square().mean(0).sqrt()
+
+    def varying(self) -> Tensor:
+        """Which coordinates are neither constant, nor constant but for rare jumps. They set the scale of distances."""
+        deviations = self.next_states - self.next_states.mean(0)
+        std = deviations.square().mean(0).sqrt()
+        return (std > ROUNDING) & ((deviations.abs().mean(0) > RARE * std) | (self.change() < SMOOTH * std))
 
 
 def join(parts: Sequence[Transitions], dim: int = 0) -> Transitions:
@@ -80,14 +97,17 @@ class Episodes:
 
 
 def importance_of_coordinates(episodes: Episodes, compared: slice) -> Tensor:
-    """Weights, with mean square 1, for comparing standardised states.
+    """Weights for comparing standardised states, with mean square 1 over the coordinates that vary.
 
     Slow coordinates (poses) count for more than jittery ones (velocities). So do those that settle in the second
-    half of the episodes (the distance to a goal), against those that stay spread out (the goal).
+    half of the episodes (the distance to a goal), against those that stay spread out (the goal). One that is nearly
+    always the same (a rare contact) counts for 1 over its whole range.
     """
     rows = episodes.rows
+    states, varies = rows.next_states[:, compared], rows.varying()[compared]
     late = 2 * (rows.steps + 1) >= episodes.lengths.repeat_interleave(episodes.lengths)
-    spread = rows.next_states[late].std(0, correction=0).clamp(TIGHTEST_SPREAD, 1)
-    spread = spread.where(rows.next_states.std(0, correction=0) > TIGHTEST_SPREAD, 1)
-    weights = (rows.change().clamp_min(SLOWEST_CHANGE).rsqrt() / spread)[compared]
-    return weights / weights.square().mean().sqrt()
+    spread = states[late].std(0, correction=0).clamp(TIGHTEST_SPREAD, 1)
+    spread = spread.where(states.std(0, correction=0) > TIGHTEST_SPREAD, 1)
+    weights = rows.change()[compared].clamp_min(SLOWEST_CHANGE).rsqrt() / spread
+    ranges = (states.amax(0) - states.amin(0)).clamp_min(1)
+    return th.where(varies, weights / weights[varies].square().mean().sqrt(), 1 / ranges)

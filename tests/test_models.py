@@ -1,0 +1,65 @@
+"""The world model's sense of time, and the weights of coordinates."""
+
+import numpy as np
+import pytest
+import torch as th
+
+from sb3_fail.game.models import ModelShape, WorldModel
+from sb3_fail.game.tracking import Tracker
+from sb3_fail.game.transitions import Episodes, Transitions, importance_of_coordinates, join
+from sb3_fail.heads import Bounded
+
+
+def episode(states, actions=None, first_step=0):
+    states = th.as_tensor(states, dtype=th.float32)
+    n = len(states) - 1
+    actions = th.zeros(n, 1) if actions is None else th.as_tensor(actions, dtype=th.float32)
+    return Transitions(states[:-1], actions, th.ones(n), states[1:], first_step + th.arange(n), th.zeros(n, dtype=bool))
+
+
+def pushed_mass(rng, n_steps):
+    """Only the position is observed, and an action changes the velocity."""
+    actions = rng.uniform(-1, 1, (n_steps, 1))
+    return episode(np.vstack([[0], (0.1 * actions).cumsum(0).cumsum(0)]) + rng.normal(), actions)
+
+
+def test_rows_continue_only_within_an_episode_of_one_environment():
+    another_environment = episode([[7], [8], [9]], first_step=2)
+    reset_to_the_same_state = episode([[9], [9]])
+    rows = join([episode([[0], [1], [2]]), another_environment, reset_to_the_same_state])
+    assert rows.continues(th.arange(5)).tolist() == [False, True, False, True, False]
+
+
+@pytest.mark.parametrize(("remembers", "low", "high"), [(True, 0, 0.05), (False, 0.3, np.inf)])
+def test_memory_reveals_a_hidden_velocity_from_episodes_shorter_than_the_span(remembers, low, high):
+    rng = np.random.default_rng(0)
+    seen, unseen = (join([pushed_mass(rng, n_steps) for n_steps in (2, 3, 9) * 60]) for _ in range(2))
+    world = WorldModel(1, Bounded(1), ModelShape(32, 2, 8, remembers, span=4), rng)
+    world.calibrate(seen, seen)
+    world.fit([seen], 300, 64, 1.0, rng)
+    assert low < world.error(unseen, world.recall(unseen, th.arange(unseen.size))) < high
+
+
+def test_constant_coordinates_and_rare_contacts_leave_the_scale_of_distances_alone():
+    time = np.arange(501)
+    motion = 2**0.5 * np.stack([np.sin(time / 10), np.cos(time / 2)], 1)
+    contact = 15.0 * np.isin(time, [5, 6])
+
+    def weights_and_cost(states):
+        expert = Episodes(episode(states))
+        metric = importance_of_coordinates(expert, slice(None))
+        return metric, Tracker(expert, metric, 500).cost(th.tensor(1.0))
+
+    plain, plain_cost = weights_and_cost(motion)
+    padded, padded_cost = weights_and_cost(np.column_stack([motion, contact, np.zeros((501, 30))]))
+    th.testing.assert_close(padded[:2], plain)
+    assert padded_cost == plain_cost
+    assert padded[2] * 15 == pytest.approx(1)
+
+
+def test_a_brief_approach_to_a_goal_counts_for_more_than_what_stays_spread_out():
+    time = np.arange(1001)
+    error = np.exp(-time / 8)
+    states = np.stack([error / error.std(), 2**0.5 * np.sin(time / 8)], 1)
+    approach, spread_out = importance_of_coordinates(Episodes(episode(states)), slice(None))
+    assert approach > 10 * spread_out
