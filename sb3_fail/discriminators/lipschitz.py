@@ -59,7 +59,7 @@ class Lipschitz(Discriminator):
 
 
 def _solve(costs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The maximiser of (17), from the duals of the transport between the positive weights and the negative ones.
+    """The maximiser of (17), from the duals of moving the positive weights onto the negative ones.
 
     The ground node absorbs the difference between the totals. Holding f at 0 there is what bounds it by 1 elsewhere.
     """
@@ -70,9 +70,10 @@ def _solve(costs: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if not (sources.any() and sinks.any()):
         return np.full(len(weights), np.sign(weights.sum()))
     # The ground node stands on both sides, with enough to spare that it always ships to itself.
-    from_sinks = costs[np.append(sinks, True)]
-    masses = np.append(demand, 2 * supply.sum() + demand.sum()), np.append(supply, 2 * demand.sum() + supply.sum())
-    _, log = ot.emd(*(m / m.sum() for m in masses), from_sinks.compress(np.append(sources, True), 1), MAX_PIVOTS, True)
+    masses = np.append(supply, 2 * demand.sum() + supply.sum()), np.append(demand, 2 * supply.sum() + demand.sum())
+    sources, sinks = np.append(sources, True), np.append(sinks, True)
+    _, log = ot.emd(*(m / m.sum() for m in masses), costs[sources].compress(sinks, 1), MAX_PIVOTS, log=True)
     # The c-transform of the sinks' duals is Lipschitz at every point, those without weight included.
-    potential = np.subtract(from_sinks, log["u"][:, None], out=from_sinks).min(0)
+    from_sinks = costs[sinks]
+    potential = np.subtract(from_sinks, log["v"][:, None], out=from_sinks).min(0)
     return potential[:-1] - potential[-1]
