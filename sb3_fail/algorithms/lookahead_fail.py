@@ -18,7 +18,7 @@ ROUND_SHARE, SHORTEST_ROUND, LONGEST_ROUND = 0.1, 1000, 3000
 MODEL_UPDATES, POLICY_UPDATES = 170, 100
 # Trained on single steps, a model errs twice as far after ten, and a policy that runs in it falls in reality.
 MODEL_SHAPE, MODEL_BATCH = ModelShape(width=128, depth=3, inverse_width=128, remembers=True, span=4), 96
-# Gradients through several steps need this share of the usual learning rate.
+# This deeper model takes a share of the usual learning rate.
 MODEL_PACE = 0.75
 # The policy is trained from the states of this many rounds, and half of the model's batches come from them.
 RECENT_ROUNDS = 3
