@@ -23,7 +23,7 @@ def write(file: BinaryIO, episodes: Sequence[Episode], terminated: np.ndarray | 
         arrays["terminated"] = terminated
     observations = parts(concatenate(episodes))
     arrays |= {"observations" if key is None else KEY_PREFIX + key: rows for key, rows in observations.items()}
-    # Images shrink manyfold. Floats shrink by a tenth, and take a hundred times as long to write.
+    # Images shrink manyfold. Floats shrink far less, and take many times as long to write.
     only_floats = all(rows.dtype.kind == "f" for rows in observations.values())
     (np.savez if only_floats else np.savez_compressed)(file, **arrays)
 
