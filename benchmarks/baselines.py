@@ -39,6 +39,8 @@ class Settings:
     discriminator_updates: int = 8
     discriminator_width: int = 32
     discriminator_learning_rate: float = 1e-3
+    discriminator_weight_decay: float = 0.0
+    discriminator_dropout: float = 0.0
     demo_batch_size: int = 256
     learning_rate: float = 3e-4
     batch_size: int = 128
@@ -48,6 +50,7 @@ class Settings:
     # PPO only.
     n_epochs: int = 10
     log_std_init: float = -1.0
+    gae_lambda: float = 0.95
     # SAC only: updates per vector step.
     gradient_steps: int = 4
     # BC only.
@@ -56,13 +59,17 @@ class Settings:
 
 SHORT_SIGHTED = {"gamma": 0.95}
 SWIMMING = {"steps_per_round": 4096, "batch_size": 256, "activation": "Tanh", "log_std_init": 0.0}
-BY_TASK = {
+# Where the search of the grid `gail-tuning` starts, and what it adopted.
+INITIAL = {
     "HalfCheetah": SHORT_SIGHTED,
     "Reacher": SHORT_SIGHTED,
     "ReacherDiscrete": SHORT_SIGHTED,
-    "FetchReachDiscrete": SHORT_SIGHTED | {"discriminator_width": 128},
+    "FetchReachDiscrete": SHORT_SIGHTED,
     "Swimmer": SWIMMING,
     "SwimmerDiscrete": SWIMMING,
+}
+ADOPTED = {
+    "FetchReachDiscrete": {"discriminator_width": 128},
 }
 # SAC's usual network and batch. Its policy changes at every step, so the discriminator is updated more often.
 FOR_SAC = {"width": 256, "batch_size": 256, "steps_per_round": 512}
@@ -73,10 +80,17 @@ class _TargetReached(Exception):
     """The only way out of GAIL's training loop."""
 
 
-def gail(run: Run, demos: Demonstrations, progress: Progress, *, sees_actions: bool, sac: bool) -> BaseAlgorithm:
+def gail(
+    run: Run,
+    demos: Demonstrations,
+    progress: Progress,
+    tuned: bool = False,
+    sees_actions: bool = False,
+    sac: bool = False,
+) -> BaseAlgorithm:
     if run.budget is None:
         raise ValueError("GAIL has no default budget: pass --budgets.")
-    settings = _settings(run, FOR_SAC if sac else {})
+    settings = _settings(run, ADOPTED.get(name_of(run.task), {}) if tuned else FOR_SAC if sac else {})
     set_random_seed(run.seed)
     with closing(make_envs(run.task, settings.n_envs, run.seed)) as envs, TemporaryDirectory() as log_folder:
         reward_net = _reward_net(envs, settings, sees_actions)
@@ -87,7 +101,10 @@ def gail(run: Run, demos: Demonstrations, progress: Progress, *, sees_actions: b
             gen_algo=_sac(envs, settings, run.seed) if sac else _ppo(envs, settings, run.seed),
             reward_net=reward_net,
             n_disc_updates_per_round=settings.discriminator_updates,
-            disc_opt_kwargs={"lr": settings.discriminator_learning_rate},
+            disc_opt_kwargs={
+                "lr": settings.discriminator_learning_rate,
+                "weight_decay": settings.discriminator_weight_decay,
+            },
             gen_train_timesteps=settings.steps_per_round,
             # GAIL's rewards are positive, so ending episodes at a fall can only help it on these tasks.
             allow_variable_horizon=True,
@@ -118,7 +135,7 @@ def behaviour_cloning(run: Run, demos: Demonstrations, progress: Progress) -> Ba
 
 
 def _settings(run: Run, for_method: dict) -> Settings:
-    return replace(Settings(), **BY_TASK.get(name_of(run.task), {}) | for_method | run.options)
+    return replace(Settings(), **INITIAL.get(name_of(run.task), {}) | for_method | run.options)
 
 
 def _trajectories(run: Run, demos: Demonstrations, envs: VecEnv, sees_actions: bool) -> list[Trajectory]:
@@ -141,10 +158,11 @@ def _reward_net(envs: VecEnv, settings: Settings, sees_actions: bool) -> BasicRe
         use_next_state=not sees_actions,
         hid_sizes=(settings.discriminator_width,) * 2,
         normalize_input_layer=RunningNorm,
+        dropout_prob=settings.discriminator_dropout,
     )
 
 
-def _generator_options(settings: Settings, seed: int, **policy_options: float) -> dict:
+def _generator_options(settings: Settings, seed: int, **policy_options: object) -> dict:
     policy_kwargs = policy_options | {
         "net_arch": [settings.width] * 2,
         "activation_fn": getattr(nn, settings.activation),
@@ -155,13 +173,16 @@ def _generator_options(settings: Settings, seed: int, **policy_options: float) -
 
 
 def _ppo(envs: VecEnv, settings: Settings, seed: int) -> PPO:
-    options = _generator_options(settings, seed, log_std_init=settings.log_std_init)
+    adam = {"eps": 1e-5, "fused": True}  # PPO's usual update, in less time.
+    options = _generator_options(settings, seed, log_std_init=settings.log_std_init, optimizer_kwargs=adam)
     n_steps = settings.steps_per_round // settings.n_envs
-    return PPO("MlpPolicy", envs, n_steps=n_steps, n_epochs=settings.n_epochs, **options)
+    return PPO(
+        "MlpPolicy", envs, n_steps=n_steps, n_epochs=settings.n_epochs, gae_lambda=settings.gae_lambda, **options
+    )
 
 
 def _sac(envs: VecEnv, settings: Settings, seed: int) -> SAC:
-    options = _generator_options(settings, seed)
+    options = _generator_options(settings, seed, optimizer_kwargs={"fused": True})
     warm_up = settings.steps_per_round  # Until the first round ends, the reward is that of an untrained network.
     return SAC("MlpPolicy", envs, gradient_steps=settings.gradient_steps, learning_starts=warm_up, **options)
 

@@ -42,8 +42,8 @@ def _train_ours(
     return model
 
 
-def _gail(sees_actions: bool = False, sac: bool = False) -> Method:
-    return Method(lambda: partial(_baselines().gail, sees_actions=sees_actions, sac=sac), sees_actions)
+def _gail(**variant: bool) -> Method:
+    return Method(lambda: partial(_baselines().gail, **variant), variant.get("sees_actions", False))
 
 
 def _baselines() -> Any:
@@ -53,8 +53,9 @@ def _baselines() -> Any:
 METHODS = {
     "LookaheadFAIL": _ours("LookaheadFAIL", plans_for_budget=False),
     **{name: _ours(name, plans_for_budget=True) for name in ("FAIL", "FAILStar", "FAIL.paper", "FAILStar.paper")},
-    "GAIL": _gail(),
+    "GAIL": _gail(tuned=True),
+    "GAIL-initial": _gail(),
     "GAIL-SAC": _gail(sac=True),
-    "GAIL-actions": _gail(sees_actions=True),
+    "GAIL-actions": _gail(tuned=True, sees_actions=True),
     "BC": Method(lambda: _baselines().behaviour_cloning, sees_actions=True),
 }
