@@ -110,6 +110,24 @@ def test_finished_steps_stay_bit_identical_except_in_fail_star(algorithm, frozen
     assert early
 
 
+def test_fail_star_averages_the_solutions_of_an_earlier_step():
+    # With no learning rate, each game's solution is the guide as it then is.
+    model, guides = build(FAILStar, n_rollouts=6, learning_rate=0), {}
+
+    def look(_=None):
+        guides[int(model.policy.n_trained)] = model.games.guide.network.weights[0].detach().clone()
+
+    model.learn(callback=Each(look))
+    look()
+    expected = guides[1]
+    for n_trained in range(2, model.horizon + 1):
+        expected = expected.lerp(guides[n_trained], n_trained**-1.5)
+    first, *_, last = model.policy.steps.weights[0]
+    th.testing.assert_close(first, expected)
+    th.testing.assert_close(last, guides[model.horizon])
+    assert not th.allclose(first, last)
+
+
 @pytest.mark.parametrize("actions", ["box", "multi_discrete"])
 def test_propensities_belong_to_the_stored_actions(actions):
     model = build(FAIL, vec_env(2, actions=actions), {"actions": actions}, n_rollouts=4).learn()

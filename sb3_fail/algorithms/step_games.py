@@ -30,6 +30,9 @@ GUIDED_ITERATIONS, ITERATIONS = 20, 100
 ANCHOR = 0.5
 # The guide is nearly right, so games that start from it take this share of the learning rate.
 GUIDED_PACE = 0.5
+# A step that is solved again from the guide takes up 1 / (1 + its age) ** this of the new solution. The guide varies
+# from stage to stage, and forgets how episodes begin.
+UPTAKE_DECAY = 1.5
 DRIFT_STEPS = 4
 # A game asks about single states, so the model has no memory.
 MODEL_SHAPE, MODEL_BATCH = ModelShape(width=96, depth=2, inverse_width=64, remembers=False, span=1), 192
@@ -158,11 +161,17 @@ class StepGames(nn.Module):
         per_probe = n_candidates(self.head) + 2 if self.has_model else 1
         n_probes = min(len(rollouts), MAX_POINTS // per_probe) if self.has_model else len(rollouts)
         batch_size = max(1, MAX_PAIRS // (n_probes * per_probe + min(len(expert), MAX_EXPERTS)) ** 2)
+        (networks,) = self._borrowed
         logged: dict[str, list[Tensor]] = {}
         for batch in th.as_tensor(steps, device=self.metric.device).split(batch_size):
             sides = rollouts.at(batch, n_probes, rng), expert.at(batch, MAX_EXPERTS, rng)
+            before = networks.select(batch)
             for name, values in self._solve_batch(world, batch, *sides, share, warm, rate, rng).items():
                 logged.setdefault(name, []).append(values)
+            if warm and self.guided:
+                uptake = (steps.stop - batch[:, None, None]) ** -UPTAKE_DECAY
+                pairs = zip(before, networks.select(batch), strict=True)
+                networks.assign([old.lerp(new, uptake) for old, new in pairs], batch)
         return {name: float(th.cat(values).nanmean()) for name, values in logged.items()}
 
     def _solve_batch(
@@ -210,7 +219,7 @@ class StepGames(nn.Module):
         self, world: WorldModel, learner: Snapshot, expert: Snapshot, start: Tensor, rng: np.random.Generator
     ) -> Importance:
         if isinstance(self.discriminator, Tabular):
-            embed = Embedding(th.ones_like(self.metric), 1.0, world)
+            embed = Embedding(th.ones_like(self.metric), 1.0, world, self._drift, 0)
         else:
             # The flag is as large as the distance between two unrelated states.
             n_steps = DRIFT_STEPS if self.has_model else 0

@@ -22,18 +22,16 @@ class Embedding:
 
     metric: Tensor
     done: float
-    model: WorldModel | None = None
-    drift: Callable[[Tensor], Tensor] | None = None
-    n_steps: int = 0
+    model: WorldModel
+    drift: Callable[[Tensor], Tensor]
+    n_steps: int
 
     @th.no_grad()
     def __call__(self, states: Tensor, terminated: Tensor | None) -> Tensor:
         if terminated is None:
-            assert self.model is not None
             terminated = self.model.termination(states)
         flag = terminated.float()[..., None]
         path = [states]
         for _ in range(self.n_steps):
-            assert self.model is not None and self.drift is not None
             path.append(self.model(path[-1], self.drift(path[-1])).lerp_(path[-1], flag))
         return th.cat([*(point[..., -len(self.metric) :] * self.metric for point in path), self.done * flag], -1)
