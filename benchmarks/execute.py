@@ -2,8 +2,7 @@
 
 import os
 import platform
-from contextlib import closing, suppress
-from importlib import metadata
+from contextlib import closing
 from pathlib import Path
 
 import torch
@@ -15,7 +14,7 @@ from benchmarks.scoring import Evaluator, Reference
 from benchmarks.tasks import episodes_of
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.demonstrations.bundled import bundled
-from sb3_fail.demonstrations.recording import RECORDED_PACKAGES
+from sb3_fail.demonstrations.recording import installed_versions
 
 
 def execute(run: Run, commit: str | None) -> Result:
@@ -52,8 +51,4 @@ def _hardware() -> dict:
 
 
 def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in (*RECORDED_PACKAGES, "torch", "imitation"):
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return versions
+    return {"python": platform.python_version(), **dict(installed_versions("torch", "imitation"))}

@@ -3,7 +3,6 @@
 import argparse
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -14,12 +13,13 @@ from matplotlib.figure import Figure
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
+from benchmarks import grids, runs
 from benchmarks.toys import Ridge
 from sb3_fail import FAIL, IFAIL, Demonstrations
 from sb3_fail.demonstrations.recording import play
 
-RESULTS = Path(__file__).parent / "results" / "theory"
-SEEDS = 100, 101, 102
+RESULTS = runs.RESULTS / "theory"
+SEEDS = grids.SEEDS[:3]
 DEPTHS, TREE_ROLLOUTS, PPO_FACTOR = (5, 10, 20), 12, 100
 HORIZONS, RIDGE_DEMONSTRATIONS, RIDGE_ROLLOUTS, N_EPISODES = (5, 10, 20, 40), 5, 15, 200
 

@@ -173,7 +173,7 @@ def provenance(env: "VecEnv") -> dict[str, Any]:
     return {
         "env_id": spec and spec.id,
         "env_kwargs": plain_options(spec.kwargs if spec else {}),
-        "versions": dict(_installed_versions()),
+        "versions": dict(installed_versions()),
     }
 
 
@@ -182,8 +182,8 @@ def plain_options(options: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(options, default=lambda v: v.tolist() if hasattr(v, "tolist") else repr(v)))
 
 
-def _installed_versions() -> Iterator[tuple[str, str]]:
-    for package in RECORDED_PACKAGES:
+def installed_versions(*others: str) -> Iterator[tuple[str, str]]:
+    for package in (*RECORDED_PACKAGES, *others):
         try:
             yield package, metadata.version(package)
         except metadata.PackageNotFoundError:

@@ -78,8 +78,9 @@ class WorldModel(nn.Module):
 
     def recall(self, source: Transitions, rows: Tensor) -> Tensor:
         """The memory with which these rows begin. It is zero where the step before is unknown."""
-        change = self._change(source.take(rows - 1)) * source.continues(rows)[..., None]
-        return _bounded(change[..., : self.n_remembered])
+        if not self.n_remembered:
+            return self.unit.new_zeros(*rows.shape, 0)
+        return _bounded(self._change(source.take(rows - 1)) * source.continues(rows)[..., None])
 
     def _change(self, rows: Transitions) -> Tensor:
         return (rows.next_states - rows.states) / self.unit
