@@ -68,11 +68,16 @@ INITIAL = {
     "Swimmer": SWIMMING,
     "SwimmerDiscrete": SWIMMING,
 }
+QUICK = {"n_envs": 16, "batch_size": 256, "learning_rate": 1e-3}
+WALKING = QUICK | {"discriminator_weight_decay": 0.01}
 ADOPTED = {
-    "FetchReachDiscrete": {"discriminator_width": 128},
+    "HalfCheetah": QUICK | {"n_envs": 32},
+    "Hopper": WALKING,
+    "Walker2d": WALKING,
+    "FetchReachDiscrete": QUICK | {"discriminator_width": 128, "gamma": 0.9, "gae_lambda": 0.8},
 }
-# SAC's usual network and batch. Its policy changes at every step, so the discriminator is updated more often.
-FOR_SAC = {"width": 256, "batch_size": 256, "steps_per_round": 512}
+# SAC's policy changes at every step, so the discriminator is updated more often.
+FOR_SAC = {"learning_rate": 1e-3, "batch_size": 256, "steps_per_round": 512}
 FOR_BC = {"learning_rate": 1e-3}
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from benchmarks.runs import Run
 from benchmarks.tasks import FETCH, PAPER_TASKS, REACHER, episodes_of
+from benchmarks.tuning import TRIALS
 
 # Settings are tuned on small seeds, and published on others.
-TUNING_SEEDS = range(2)
+TUNING_SEED = 0
 SEEDS = range(100, 110)
 # Two or more times what LookaheadFAIL should need, to show whether it stays at the target.
 LOOKAHEAD_BUDGETS = {
@@ -19,17 +20,20 @@ LOOKAHEAD_BUDGETS = {
     "Swimmer-v5": 15_000,
     "Reacher-v5": 10_000,
 }
-GAIL_BUDGET = 2_000_000
+# GAIL stops at the target. It gets fewer steps where it has levelled off below that.
+GAIL_BUDGETS = dict.fromkeys(LOOKAHEAD_BUDGETS, 1_200_000) | dict.fromkeys(["Ant-v5", "Reacher-v5"], 500_000)
+SHORT_TASKS = ("CartPole-v1", "Pendulum-v1", *PAPER_TASKS)
+# On the paper's tasks. The headline runs FAIL and FAILStar at the first two, and GAIL at the last.
+SMALL_BUDGETS = [25_000, 50_000, 250_000]
 PAPER_BUDGET = 1_000_000
 PAPER_DEMONSTRATIONS = (6, 12, 25)
-# Each changes one of baselines.Settings.
-GAIL_VARIATIONS = (
-    {},
-    {"learning_rate": 1e-3},
-    {"gamma": 0.9},
-    {"steps_per_round": 1024},
-    {"discriminator_updates": 32},
-    {"discriminator_width": 128},
+VARIANTS = (
+    {"learning_rate": 0},
+    *(
+        part | start
+        for part in ({}, {"solver": "ftrl"}, {"discriminator": "lipschitz"}, {"discriminator": "neural"})
+        for start in ({}, {"warm_start": "previous"})
+    ),
 )
 
 
@@ -58,43 +62,55 @@ def quick_slice() -> list[Run]:
 
 
 def headline() -> list[Run]:
-    tasks, seeds = list(LOOKAHEAD_BUDGETS), SEEDS[:5]
-    return [
-        *(run for task in tasks for run in cross([task], ["LookaheadFAIL"], [LOOKAHEAD_BUDGETS[task]], seeds)),
-        *cross(tasks, ["GAIL"], [GAIL_BUDGET], seeds, stop_at_target=True),
-        *cross(PAPER_TASKS, ["FAIL", "FAILStar"], [25_000, 50_000, 100_000], seeds),
-        *cross(PAPER_TASKS, ["GAIL"], [PAPER_BUDGET], seeds, stop_at_target=True),
-        *cross(tasks, ["GAIL-actions"], [GAIL_BUDGET], SEEDS[:3], stop_at_target=True),
-        *cross(tasks, ["BC"], [None], SEEDS[:3]),
-    ]
+    seeds, few = SEEDS[:5], SEEDS[:3]
+    runs = []
+    for task, budget in LOOKAHEAD_BUDGETS.items():
+        runs += cross([task], ["LookaheadFAIL"], [budget], seeds)
+        runs += cross([task], ["GAIL"], [GAIL_BUDGETS[task]], seeds, stop_at_target=True)
+        runs += cross([task], ["GAIL-actions"], [GAIL_BUDGETS[task]], few, stop_at_target=True)
+        runs += cross([task], ["BC"], [None], few)
+    for task in PAPER_TASKS:
+        *smaller, largest = _scaled(task, SMALL_BUDGETS)
+        runs += cross([task], ["FAIL", "FAILStar"], smaller, seeds) + cross([task], ["GAIL"], [largest], seeds)
+    runs += cross(["HalfCheetah-v5"], ["GAIL-SAC"], [100_000], few, stop_at_target=True)
+    return runs + cross(SHORT_TASKS, ["LookaheadFAIL"], [12_000], few, stop_at_target=True)
 
 
 def gail_tuning() -> list[Run]:
-    tasks = ["Hopper-v5", "HalfCheetah-v5", "Reacher-v5"]
-    runs = cross(tasks, ["GAIL-SAC"], [100_000], TUNING_SEEDS[:1], stop_at_target=True)
-    for options in GAIL_VARIATIONS:
-        runs += cross([*tasks, *PAPER_TASKS], ["GAIL"], [300_000], TUNING_SEEDS, stop_at_target=True, options=options)
-    return runs
+    return [
+        run
+        for task, method, budget, options in TRIALS
+        for run in cross([task], [method], [budget], [TUNING_SEED], stop_at_target=True, options=options)
+    ]
+
+
+def defaults() -> list[Run]:
+    return cross(["CartPole-v1", "Reacher-v5", "FetchReach-v4"], ["FAIL"], [None], SEEDS[:1])
+
+
+def variants() -> list[Run]:
+    runs = [run for options in VARIANTS for run in cross([REACHER], ["FAIL"], [100_000], SEEDS[:1], options=options)]
+    return runs + cross([REACHER], ["FAIL", "FAILStar"], [50_000], SEEDS[:5], options={"estimator": "importance"})
 
 
 def paper() -> list[Run]:
-    runs = _figure_3(["FAIL", "FAILStar", "GAIL"], [50_000, 100_000, 250_000], SEEDS[:3])
+    runs = _figure_3(["FAIL", "FAILStar", "GAIL"], SMALL_BUDGETS, SMALL_BUDGETS[1], SEEDS[:3])
     for task in PAPER_TASKS:
-        runs += cross([task], ["FAIL.paper"], _scaled(task, [PAPER_BUDGET]), SEEDS[:3])
+        runs += cross([task], ["FAIL.paper"], _scaled(task, [PAPER_BUDGET]), SEEDS[:1])
     return runs
 
 
 def paper_full() -> list[Run]:
     methods = ["FAIL", "FAILStar", "FAIL.paper", "FAILStar.paper", "GAIL"]
-    return _figure_3(methods, [250_000, 500_000, PAPER_BUDGET], SEEDS)
+    return _figure_3(methods, [250_000, 500_000, PAPER_BUDGET], PAPER_BUDGET, SEEDS)
 
 
-def _figure_3(methods: list[str], budgets: list[int], seeds: Iterable[int]) -> list[Run]:
-    """All the budgets with the most demonstrations, and fewer demonstrations at the largest budget."""
+def _figure_3(methods: list[str], budgets: list[int], with_fewer: int, seeds: Iterable[int]) -> list[Run]:
+    """All the budgets with the most demonstrations, and one budget with fewer demonstrations."""
     runs = []
     for task in PAPER_TASKS:
         runs += cross([task], methods, _scaled(task, budgets), seeds, PAPER_DEMONSTRATIONS[-1:])
-        runs += cross([task], methods, _scaled(task, budgets[-1:]), seeds, PAPER_DEMONSTRATIONS[:-1])
+        runs += cross([task], methods, _scaled(task, [with_fewer]), seeds, PAPER_DEMONSTRATIONS[:-1])
     return runs
 
 
@@ -107,6 +123,8 @@ GRIDS = {
     "slice": quick_slice,
     "headline": headline,
     "gail-tuning": gail_tuning,
+    "defaults": defaults,
+    "variants": variants,
     "paper": paper,
     "paper-full": paper_full,
 }

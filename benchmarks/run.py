@@ -18,8 +18,9 @@ from benchmarks.methods import METHODS
 from benchmarks.runs import Result, Run
 
 ROOT = Path(__file__).parent.parent
-# Kept apart from the published comparison: the slice is there to be rerun, and tuning would join it as more seeds.
-OWN_FOLDERS = {"slice": ROOT / "runs" / "slice", "gail-tuning": runs.RESULTS / "gail-tuning"}
+# Kept apart from the published comparison: the slice is there to be rerun, and the others ask questions of their own.
+OWN_FOLDERS = {name: runs.RESULTS / name for name in ("gail-tuning", "defaults", "variants")}
+OWN_FOLDERS["slice"] = ROOT / "runs" / "slice"
 AXES = {"tasks": "task", "methods": "method", "demos": "n_demonstrations", "budgets": "budget", "seeds": "seed"}
 
 
