@@ -69,12 +69,12 @@ INITIAL = {
     "SwimmerDiscrete": SWIMMING,
 }
 QUICK = {"n_envs": 16, "batch_size": 256, "learning_rate": 1e-3}
-WALKING = QUICK | {"discriminator_weight_decay": 0.01}
+REACHING = {"gamma": 0.9, "gae_lambda": 0.8}
 ADOPTED = {
     "HalfCheetah": QUICK | {"n_envs": 32},
-    "Hopper": WALKING,
-    "Walker2d": WALKING,
-    "FetchReachDiscrete": QUICK | {"discriminator_width": 128, "gamma": 0.9, "gae_lambda": 0.8},
+    "Hopper": QUICK | {"discriminator_weight_decay": 0.01},
+    "ReacherDiscrete": QUICK | REACHING | {"n_envs": 32},
+    "FetchReachDiscrete": QUICK | REACHING | {"discriminator_width": 128},
 }
 # SAC's policy changes at every step, so the discriminator is updated more often.
 FOR_SAC = {"learning_rate": 1e-3, "batch_size": 256, "steps_per_round": 512}

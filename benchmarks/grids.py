@@ -8,8 +8,7 @@ from benchmarks.runs import Run
 from benchmarks.tasks import FETCH, PAPER_TASKS, REACHER, episodes_of
 from benchmarks.tuning import TRIALS
 
-# Settings are tuned on small seeds, and published on others.
-TUNING_SEED = 0
+# Settings are tuned on seeds below 10, and published on these.
 SEEDS = range(100, 110)
 # Two or more times what LookaheadFAIL should need, to show whether it stays at the target.
 LOOKAHEAD_BUDGETS = {
@@ -22,6 +21,7 @@ LOOKAHEAD_BUDGETS = {
 }
 # GAIL stops at the target. It gets fewer steps where it has levelled off below that.
 GAIL_BUDGETS = dict.fromkeys(LOOKAHEAD_BUDGETS, 1_200_000) | dict.fromkeys(["Ant-v5", "Reacher-v5"], 500_000)
+REFERENCE_BUDGET = 250_000
 SHORT_TASKS = ("CartPole-v1", "Pendulum-v1", *PAPER_TASKS)
 # On the paper's tasks. The headline runs FAIL and FAILStar at the first two, and GAIL at the last.
 SMALL_BUDGETS = [25_000, 50_000, 250_000]
@@ -67,20 +67,20 @@ def headline() -> list[Run]:
     for task, budget in LOOKAHEAD_BUDGETS.items():
         runs += cross([task], ["LookaheadFAIL"], [budget], seeds)
         runs += cross([task], ["GAIL"], [GAIL_BUDGETS[task]], seeds, stop_at_target=True)
-        runs += cross([task], ["GAIL-actions"], [GAIL_BUDGETS[task]], few, stop_at_target=True)
+        runs += cross([task], ["GAIL-actions"], [REFERENCE_BUDGET], few, stop_at_target=True)
         runs += cross([task], ["BC"], [None], few)
     for task in PAPER_TASKS:
         *smaller, largest = _scaled(task, SMALL_BUDGETS)
         runs += cross([task], ["FAIL", "FAILStar"], smaller, seeds) + cross([task], ["GAIL"], [largest], seeds)
-    runs += cross(["HalfCheetah-v5"], ["GAIL-SAC"], [100_000], few, stop_at_target=True)
     return runs + cross(SHORT_TASKS, ["LookaheadFAIL"], [12_000], few, stop_at_target=True)
 
 
 def gail_tuning() -> list[Run]:
     return [
         run
-        for task, method, budget, options in TRIALS
-        for run in cross([task], [method], [budget], [TUNING_SEED], stop_at_target=True, options=options)
+        for seed, trials in enumerate(TRIALS)
+        for task, method, budget, options in trials
+        for run in cross([task], [method], [budget], [seed], stop_at_target=True, options=options)
     ]
 
 
