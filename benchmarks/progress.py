@@ -52,6 +52,7 @@ class Progress(BaseCallback):
         self.stopped = False
         self.stopwatch = Stopwatch()
         self._due = next_grid_point(0)
+        self._outcomes: dict[int, Point] = {}
 
     def _on_step(self) -> bool:
         if self.num_timesteps >= self._due:
@@ -60,12 +61,21 @@ class Progress(BaseCallback):
 
     def _evaluate(self) -> None:
         cost = self.stopwatch.read()
-        with self.stopwatch.paused(), torch.random.fork_rng(devices=[]):
-            was_training = self.model.policy.training
-            outcome = self.evaluator.evaluate(self.model, self.n_episodes)
-            self.model.policy.set_training_mode(was_training)
+        with self.stopwatch.paused():
+            outcome = self._outcome()
         # One vector step can pass several points.
         while self._due <= self.num_timesteps:
             steps, self._due = self._due, next_grid_point(self._due)
         self.curve.append({"steps": steps} | cost | outcome)
         self.stopped = self.stop_at_target and first_sustained(self.curve) is not None
+
+    def _outcome(self) -> Point:
+        """The starts are fixed and the actions greedy, so a policy that has not changed is not played again."""
+        policy = self.model.policy
+        weights = hash(tuple(tensor.cpu().numpy().tobytes() for tensor in policy.state_dict().values()))
+        if weights not in self._outcomes:
+            was_training = policy.training
+            with torch.random.fork_rng(devices=[]):
+                self._outcomes[weights] = self.evaluator.evaluate(self.model, self.n_episodes)
+            policy.set_training_mode(was_training)
+        return self._outcomes[weights]

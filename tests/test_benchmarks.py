@@ -1,6 +1,7 @@
 import json
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -112,6 +113,14 @@ def test_evaluation_does_not_disturb_training():
     (plain, _), (evaluated, curve) = train(False), train(True)
     assert [evaluation["steps"] for evaluation in curve] == [1000, 1200, 1500]
     torch.testing.assert_close(evaluated, plain, rtol=0, atol=0)
+
+
+def test_only_a_policy_that_has_changed_is_played_again():
+    scores = iter([0.1, 0.2])
+    evaluator = SimpleNamespace(evaluate=lambda *_: {"score": next(scores)})
+    progress = Progress(evaluator, 1, stop_at_target=False)
+    PPO("MlpPolicy", make_envs("CartPole-v1", 8), n_steps=160, n_epochs=1, seed=0).learn(2000, progress)
+    assert [evaluation["score"] for evaluation in progress.curve] == [0.1, 0.1, 0.2, 0.2, 0.2]
 
 
 @pytest.mark.parametrize("method", ["GAIL", "GAIL-SAC", "GAIL-actions"])
