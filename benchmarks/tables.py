@@ -29,7 +29,7 @@ def document(results: list[Result]) -> str:
     comparison = compare(results)
     sections = [cost_to_target(comparison), across_tasks(comparison), final_scores(results), provenance(results)]
     introduction = "Built by `python -m benchmarks.report`. Score = (return - floor) / (expert - floor), greedy."
-    return "\n\n".join(["# Results", introduction, *sections]) + "\n"
+    return "\n\n".join(["# Results", introduction, *filter(None, sections)]) + "\n"
 
 
 def cost_to_target(comparison: Comparison) -> str:
@@ -72,7 +72,7 @@ def across_tasks(comparison: Comparison) -> str:
             shared[name].append((methods[name], methods[BASELINE]))
     rows = [[name, len(pairs), *_matched_scores(pairs)] for name, pairs in sorted(shared.items())]
     header = ["Method", "Tasks", "Final score", "GAIL at equal steps", "GAIL at equal seconds"]
-    return _section("Across tasks", note, header, rows)
+    return _section("Across tasks", note, header, rows) if rows else ""
 
 
 def _matched_scores(pairs: list[tuple[list[Trace], list[Trace]]]) -> Iterator[str]:
