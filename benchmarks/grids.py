@@ -21,6 +21,15 @@ LOOKAHEAD_BUDGETS = {
 }
 # GAIL stops at the target. It gets fewer steps where it has levelled off below that.
 GAIL_BUDGETS = dict.fromkeys(LOOKAHEAD_BUDGETS, 1_200_000) | dict.fromkeys(["Ant-v5", "Reacher-v5"], 500_000)
+# SAC takes ten times PPO's seconds a step, so it gets about ten times the steps that LookaheadFAIL needs.
+SAC_BUDGETS = {
+    "Hopper-v5": 120_000,
+    "HalfCheetah-v5": 100_000,
+    "Walker2d-v5": 250_000,
+    "Ant-v5": 250_000,
+    "Swimmer-v5": 40_000,
+    "Reacher-v5": 40_000,
+}
 REFERENCE_BUDGET = 250_000
 SHORT_TASKS = ("CartPole-v1", "Pendulum-v1", *PAPER_TASKS)
 # On the paper's tasks. The headline runs FAIL and FAILStar at the first two, and GAIL at the last.
@@ -67,6 +76,8 @@ def headline() -> list[Run]:
     for task, budget in LOOKAHEAD_BUDGETS.items():
         runs += cross([task], ["LookaheadFAIL"], [budget], seeds)
         runs += cross([task], ["GAIL"], [GAIL_BUDGETS[task]], seeds, stop_at_target=True)
+        sac_seeds = seeds if task == "HalfCheetah-v5" else seeds[:1]  # The one task on which it learned in tuning.
+        runs += cross([task], ["GAIL-SAC"], [SAC_BUDGETS[task]], sac_seeds, stop_at_target=True)
         runs += cross([task], ["GAIL-actions"], [REFERENCE_BUDGET], few, stop_at_target=True)
         runs += cross([task], ["BC"], [None], few)
     for task in PAPER_TASKS:
