@@ -32,8 +32,8 @@ SAC_BUDGETS = {
 }
 REFERENCE_BUDGET = 250_000
 SHORT_TASKS = ("CartPole-v1", "Pendulum-v1", *PAPER_TASKS)
-# On the paper's tasks. The headline runs FAIL and FAILStar at the first two, and GAIL at the last.
-SMALL_BUDGETS = [25_000, 50_000, 250_000]
+# On the paper's tasks. The headline runs FAIL and FAILStar at the first three, and GAIL at the last.
+SMALL_BUDGETS = [12_500, 25_000, 50_000, 250_000]
 PAPER_BUDGET = 1_000_000
 PAPER_DEMONSTRATIONS = (6, 12, 25)
 VARIANTS = (
@@ -105,7 +105,7 @@ def variants() -> list[Run]:
 
 
 def paper() -> list[Run]:
-    runs = _figure_3(["FAIL", "FAILStar", "GAIL"], SMALL_BUDGETS, SMALL_BUDGETS[1], SEEDS[:3])
+    runs = _figure_3(["FAIL", "FAILStar", "GAIL"], SMALL_BUDGETS[1:], SMALL_BUDGETS[2], SEEDS[:3])
     for task in PAPER_TASKS:
         runs += cross([task], ["FAIL.paper"], _scaled(task, [PAPER_BUDGET]), SEEDS[:1])
     return runs
