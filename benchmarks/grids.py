@@ -30,7 +30,6 @@ SAC_BUDGETS = {
     "Swimmer-v5": 40_000,
     "Reacher-v5": 40_000,
 }
-REFERENCE_BUDGET = 250_000
 SHORT_TASKS = ("CartPole-v1", "Pendulum-v1", *PAPER_TASKS)
 # On the paper's tasks. The headline runs FAIL and FAILStar at the first three, and GAIL at the last.
 SMALL_BUDGETS = [12_500, 25_000, 50_000, 250_000]
@@ -78,7 +77,7 @@ def headline() -> list[Run]:
         runs += cross([task], ["GAIL"], [GAIL_BUDGETS[task]], seeds, stop_at_target=True)
         sac_seeds = seeds if task == "HalfCheetah-v5" else seeds[:1]  # The one task on which it learned in tuning.
         runs += cross([task], ["GAIL-SAC"], [SAC_BUDGETS[task]], sac_seeds, stop_at_target=True)
-        runs += cross([task], ["GAIL-actions"], [REFERENCE_BUDGET], few, stop_at_target=True)
+        runs += cross([task], ["GAIL-actions"], [GAIL_BUDGETS[task]], few, stop_at_target=True)
         runs += cross([task], ["BC"], [None], few)
     for task in PAPER_TASKS:
         *smaller, largest = _scaled(task, SMALL_BUDGETS)
