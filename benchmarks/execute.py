@@ -46,8 +46,10 @@ def _demonstrations(run: Run, evaluator: Evaluator) -> Demonstrations:
 def _hardware() -> dict:
     cpu_info = Path("/proc/cpuinfo")
     lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return {"cpu": names[0] if names else platform.machine(), "cores": os.cpu_count(), "system": platform.system()}
+    info = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    # Virtual machines give one name to several generations of processor.
+    cpu = "{model name} (family {cpu family}, model {model})".format(**info) if "cpu family" in info else None
+    return {"cpu": cpu or platform.machine(), "cores": os.cpu_count(), "system": platform.system()}
 
 
 def _versions() -> dict[str, str]:
