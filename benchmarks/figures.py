@@ -1,9 +1,10 @@
 """The report's plots. Each function returns None where there are no results for its figure."""
 
-from itertools import cycle
+from itertools import cycle, islice
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
@@ -21,6 +22,7 @@ COLOURS = {
     "FAILStar": "#CC79A7",
     "FAIL.paper": "#56B4E9",
     BASELINE: "#D55E00",
+    "GAIL-SAC": "#E69F00",
 }
 AXIS_NAMES = {"steps": "Environment steps", "seconds": "Seconds of training"}
 # Flailing can score far below the floor, which would flatten the part of the plot that matters.
@@ -29,6 +31,8 @@ HEADROOM = 0.08
 PANEL_INCHES = (3.3, 2.6)
 HEADLINE_PANEL_WIDTH = 2.4
 MAX_COLUMNS = 3
+# Of a legend: the characters in an inch, those that an entry's sample of its line takes, and the height of a line.
+LEGEND_CHARACTERS, SAMPLE_CHARACTERS, LEGEND_LINE_INCHES = 12, 6, 0.21
 GUIDE = {"color": "0.45", "linewidth": 0.8, "linestyle": ":"}
 
 # Positions on the x axis, and the seeds' values at each.
@@ -51,16 +55,17 @@ def learning_curves(comparison: Comparison, unit: str) -> Figure | None:
 
 def headline(comparison: Comparison) -> Figure | None:
     """LookaheadFAIL against GAIL on the bundled demonstrations: steps above, seconds below."""
-    names = ("LookaheadFAIL", BASELINE)
+    needed = {"LookaheadFAIL", BASELINE}
     problems = [Problem(task, episodes_of(task).bundled) for task in LOOKAHEAD_BUDGETS]
-    problems = [problem for problem in problems if set(names) <= set(comparison.get(problem, ()))]
+    problems = [problem for problem in problems if needed <= set(comparison.get(problem, ()))]
     if not problems:
         return None
     figure, panels = _panels(len(AXIS_NAMES), len(problems), width=HEADLINE_PANEL_WIDTH)
     for problem, column in zip(problems, panels.T, strict=True):
         column[0].set_title(name_of(problem.task))
+        shown = {name: traces for name, traces in comparison[problem].items() if name in needed | {"GAIL-SAC"}}
         for unit, panel in zip(AXIS_NAMES, column, strict=True):
-            _draw_curves(panel, {name: comparison[problem][name] for name in names}, unit, COLOURS)
+            _draw_curves(panel, shown, unit, COLOURS)
     for panel in panels[:, 0]:
         panel.set_ylabel("Score (1 = expert)")
     return _finish(figure)
@@ -141,13 +146,12 @@ def _draw_band(panel: Axes, x: list[float], values: list[list[float]], **style: 
 
 
 def _colours(names: set[str]) -> dict:
-    spare = cycle(colormaps["tab20b"].colors[::3])
+    spare = islice(cycle(colormaps["tab20b"].colors), 0, None, 3)  # Neighbours are shades of one hue.
     return {name: COLOURS.get(name) or next(spare) for name in sorted(names)}
 
 
 def _panels(rows: int, columns: int, width: float = PANEL_INCHES[0]) -> tuple[Figure, np.ndarray]:
-    # At least two panels wide, to fit the legend.
-    figure = Figure(figsize=(width * max(columns, 2), PANEL_INCHES[1] * rows + 0.6), layout="constrained")
+    figure = Figure(figsize=(width * columns, PANEL_INCHES[1] * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
@@ -166,6 +170,16 @@ def _finish(figure: Figure) -> Figure:
         panel.spines[["top", "right"]].set_visible(False)
         panel.title.set_fontsize("medium")
         entries |= {name: handle for handle, name in zip(*panel.get_legend_handles_labels(), strict=True)}
-    title = "Median over seeds; bands span the worst to the best"
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=3, frameon=False, title=title)
+    _add_legend(figure, entries)
     return figure
+
+
+def _add_legend(figure: Figure, entries: dict[str, Artist]) -> None:
+    """Below the panels, which keep their size however many long names there are."""
+    title = "Median over seeds; bands span the worst to the best"
+    longest = max(map(len, entries)) + SAMPLE_CHARACTERS
+    width = max(figure.get_figwidth(), max(longest, len(title)) / LEGEND_CHARACTERS)
+    columns = min(MAX_COLUMNS, max(1, int(width * LEGEND_CHARACTERS / longest)))
+    lines = 1 + -(-len(entries) // columns)
+    figure.set_size_inches(width, figure.get_figheight() + lines * LEGEND_LINE_INCHES)
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, title=title)
