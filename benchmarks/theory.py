@@ -61,11 +61,13 @@ def horizon() -> Iterator[dict[str, Any]]:
 
 def _ridge_learners(env: gym.Env, demos: Demonstrations, seed: int) -> Iterator[tuple[str, Any]]:
     """BC has FAIL's demonstrations, with their actions. DAgger has as many queries as IFAIL, and sees the answers."""
+    from datasets import disable_progress_bars
     from imitation.algorithms import bc, dagger
     from imitation.data.types import Trajectory
     from imitation.data.wrappers import RolloutInfoWrapper
     from imitation.util import logger
 
+    disable_progress_bars()  # DAgger would show one for each episode that it saves.
     yield "FAIL", FAIL("MlpPolicy", env, demos, n_rollouts=RIDGE_ROLLOUTS, seed=seed).learn()
     yield "IFAIL", (ifail := IFAIL("MlpPolicy", env, expert=Ridge.expert, n_rollouts=RIDGE_ROLLOUTS, seed=seed).learn())
 
