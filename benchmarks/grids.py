@@ -30,6 +30,8 @@ SAC_BUDGETS = {
     "Swimmer-v5": 40_000,
     "Reacher-v5": 40_000,
 }
+# Where it reaches the target on its first seed, and so gets the others.
+SAC_LEARNS = ("Hopper-v5", "HalfCheetah-v5", "Swimmer-v5")
 SHORT_TASKS = ("CartPole-v1", "Pendulum-v1", *PAPER_TASKS)
 # On the paper's tasks. The headline runs FAIL and FAILStar at the first three, and GAIL at the last.
 SMALL_BUDGETS = [12_500, 25_000, 50_000, 250_000]
@@ -75,7 +77,7 @@ def headline() -> list[Run]:
     for task, budget in LOOKAHEAD_BUDGETS.items():
         runs += cross([task], ["LookaheadFAIL"], [budget], seeds)
         runs += cross([task], ["GAIL"], [GAIL_BUDGETS[task]], seeds, stop_at_target=True)
-        sac_seeds = seeds if task == "HalfCheetah-v5" else seeds[:1]  # The one task on which it learned in tuning.
+        sac_seeds = seeds if task in SAC_LEARNS else seeds[:1]
         runs += cross([task], ["GAIL-SAC"], [SAC_BUDGETS[task]], sac_seeds, stop_at_target=True)
         runs += cross([task], ["GAIL-actions"], [GAIL_BUDGETS[task]], few, stop_at_target=True)
         runs += cross([task], ["BC"], [None], few)
