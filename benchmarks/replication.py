@@ -12,7 +12,7 @@ from benchmarks.runs import RESULTS
 from benchmarks.scoring import EVALUATION_SEED
 from benchmarks.tasks import REACHER, SWIMMER, make_envs
 from sb3_fail import FAIL, Demonstrations
-from sb3_fail.demonstrations.recording import play
+from sb3_fail.rollouts.playing import play
 
 FILE = RESULTS / "replication.json"
 # The returns of the authors' experts, read from their plots.

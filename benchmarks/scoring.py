@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.tasks import make_envs
-from sb3_fail.demonstrations.recording import Played, play
+from sb3_fail.rollouts.playing import Played, play
 
 # Expert and floor returns on the very starts that learners are evaluated on, by task and number of episodes.
 REFERENCES = Path(__file__).parent / "experts" / "references.json"

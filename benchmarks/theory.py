@@ -16,7 +16,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from benchmarks import grids, runs
 from benchmarks.toys import Ridge
 from sb3_fail import FAIL, IFAIL, Demonstrations
-from sb3_fail.demonstrations.recording import play
+from sb3_fail.rollouts.playing import play
 
 RESULTS = runs.RESULTS / "theory"
 SEEDS = grids.SEEDS[:3]

@@ -9,9 +9,10 @@ from gymnasium import spaces
 
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.demonstrations.checks import conform, presumed_terminated
-from sb3_fail.demonstrations.episodes import concatenate, take
-from sb3_fail.demonstrations.recording import Played, as_vec_env, play
-from sb3_fail.observations import Encoder
+from sb3_fail.experience.batches import concatenate, take
+from sb3_fail.policies.encoders import Encoder
+from sb3_fail.rollouts.playing import Played, play
+from sb3_fail.rollouts.vec_envs import as_vec_env
 
 # Timing may differ from the expert's by this share of the horizon, so that a gait may be out of phase.
 SLACK = 0.05

@@ -2,7 +2,7 @@ import pytest
 import torch as th
 
 from sb3_fail.algorithms import lookahead_fail, step_games
-from sb3_fail.game import cloning
+from sb3_fail.nn import cloning
 
 th.set_num_threads(1)
 

@@ -7,8 +7,8 @@ from stable_baselines3.common.env_util import make_vec_env
 
 import benchmarks.toys  # noqa: F401
 from sb3_fail import FAIL, IFAIL, Demonstrations, FAILStar, LookaheadFAIL
-from sb3_fail.demonstrations.recording import play
 from sb3_fail.evaluation import play_floor
+from sb3_fail.rollouts.playing import play
 
 POINT = "toys/Point-v0"
 BUDGET = 300

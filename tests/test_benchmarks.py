@@ -22,7 +22,7 @@ from benchmarks.scoring import Evaluator, Reference, bundled_reference
 from benchmarks.tasks import REACHER, TASKS, make_envs
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.demonstrations.bundled import DATA, bundled_ids
-from sb3_fail.demonstrations.recording import play
+from sb3_fail.rollouts.playing import play
 
 TREE = "sb3_fail/BinaryTree-v0"
 PROVENANCE = {"commit": "abc", "hardware": {"cpu": "cpu", "cores": 2, "system": "Linux"}, "versions": {}}

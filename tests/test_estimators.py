@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch as th
 
+from sb3_fail.experience.transitions import Snapshot, Transitions
 from sb3_fail.game.estimators import MAX_ENUMERATED, DoublyRobust, Importance
-from sb3_fail.game.transitions import Snapshot, Transitions
-from sb3_fail.heads import Choices, SquashedGaussian
+from sb3_fail.nn.heads import Choices, SquashedGaussian
 
 START = th.tensor([0.3, 0.7])
 DYNAMICS = th.tensor([[[0.6, 0.4, 0], [0.1, 0.2, 0.7], [1, 0, 0]], [[0, 0.5, 0.5], [0.3, 0.3, 0.4], [0.2, 0, 0.8]]])

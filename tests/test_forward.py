@@ -6,10 +6,11 @@ import pytest
 import torch as th
 
 from sb3_fail import FAIL, IFAIL, Demonstrations, FAILStar
-from sb3_fail.algorithms import plans, task
-from sb3_fail.buffers import PropensityBuffer
+from sb3_fail.algorithms import plans
+from sb3_fail.common import task
+from sb3_fail.common.buffers import PropensityBuffer
 from sb3_fail.discriminators import MMD, Discriminator
-from sb3_fail.game.transitions import Episodes, Transitions
+from sb3_fail.experience.transitions import Episodes, Transitions
 from tests.support import (
     BUDGET,
     POINT,

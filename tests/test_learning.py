@@ -9,9 +9,9 @@ import torch as th
 
 from benchmarks.toys import SlipperyGrid
 from sb3_fail import FAIL, IFAIL, Demonstrations, LookaheadFAIL
-from sb3_fail.demonstrations.recording import play
 from sb3_fail.discriminators import Tabular
-from sb3_fail.game.models import WorldModel
+from sb3_fail.lookahead.world import WorldModel
+from sb3_fail.rollouts.playing import play
 from tests.support import POINT, build, forward_algorithms, record, score
 
 pytestmark = pytest.mark.full_effort

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch as th
 
-from sb3_fail.game.models import ModelShape, WorldModel
-from sb3_fail.game.tracking import Tracker
-from sb3_fail.game.transitions import Episodes, Transitions, importance_of_coordinates, join
-from sb3_fail.heads import Bounded
+from sb3_fail.experience.transitions import Episodes, Transitions, importance_of_coordinates, join
+from sb3_fail.lookahead.witness import Tracker
+from sb3_fail.lookahead.world import ModelShape, WorldModel
+from sb3_fail.nn.heads import Bounded
 
 
 def episode(states, actions=None, first_step=0):

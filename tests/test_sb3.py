@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNo
 
 from benchmarks.toys import Point
 from sb3_fail import FAIL, IFAIL, Demonstrations, LookaheadFAIL
-from sb3_fail.observations import Encoder
+from sb3_fail.policies.encoders import Encoder
 from tests.support import (
     BUDGET,
     POINT,

@@ -5,11 +5,11 @@ import pytest
 import torch as th
 
 from sb3_fail.discriminators import MMD
+from sb3_fail.experience.transitions import Snapshot, Transitions
 from sb3_fail.game.estimators import Importance
-from sb3_fail.game.soap import Soap
 from sb3_fail.game.solvers import SOLVERS, Game, follow_the_regularised_leader
-from sb3_fail.game.transitions import Snapshot, Transitions
-from sb3_fail.heads import Choices
+from sb3_fail.nn.heads import Choices
+from sb3_fail.nn.soap import Soap
 
 
 def two_arms(shares, oracle=None):

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks.experts.network import Network
-from sb3_fail.demonstrations.recording import play
+from sb3_fail.rollouts.playing import play
 
 N_CANDIDATES = 40
 N_ELITES = 8

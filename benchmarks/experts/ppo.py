@@ -10,7 +10,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 from benchmarks.experts.network import Network
-from sb3_fail.demonstrations.recording import play
+from sb3_fail.rollouts.playing import play
 
 # Many environments and large minibatches spread torch's per-call overhead, which dominates with networks this small.
 N_ENVS = 32

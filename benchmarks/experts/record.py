@@ -11,9 +11,9 @@ from benchmarks.scoring import EVALUATION_SEED, REFERENCES, Evaluator
 from benchmarks.tasks import TASKS, make_envs
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.demonstrations.bundled import DATA
-from sb3_fail.demonstrations.episodes import map_parts
-from sb3_fail.demonstrations.recording import Played
 from sb3_fail.evaluation import play_floor
+from sb3_fail.experience.batches import map_parts
+from sb3_fail.rollouts.playing import Played
 
 # Far from the small seeds that people train with, so that a learner does not begin from a demonstrated start.
 RECORDING_SEED = 500_000

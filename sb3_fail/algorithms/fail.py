@@ -5,7 +5,7 @@ from typing import Any
 from sb3_fail.algorithms.forward import ForwardTraining
 from sb3_fail.algorithms.paper import paper_settings
 from sb3_fail.algorithms.plans import Stage
-from sb3_fail.game.transitions import Episodes
+from sb3_fail.experience.transitions import Episodes
 
 
 class FAIL(ForwardTraining):

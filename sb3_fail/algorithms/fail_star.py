@@ -6,8 +6,8 @@ from sb3_fail.algorithms import plans
 from sb3_fail.algorithms.forward import ForwardTraining
 from sb3_fail.algorithms.paper import paper_settings
 from sb3_fail.algorithms.plans import Actor, Plan, Stage
-from sb3_fail.algorithms.task import check_count
-from sb3_fail.game.transitions import Episodes
+from sb3_fail.common.task import check_count
+from sb3_fail.experience.transitions import Episodes
 
 # The newest step plays this share of its iterations alone, and the rest in one batch with the earlier steps.
 ALONE = 0.5

@@ -9,19 +9,20 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_fail.algorithms import plans, task
-from sb3_fail.algorithms.base import POLICY_NAMES, ObservationImitation
-from sb3_fail.algorithms.checkpoints import Location
+from sb3_fail.algorithms import plans
 from sb3_fail.algorithms.plans import Actor, Plan, Stage
 from sb3_fail.algorithms.step_games import StepGames, make_discriminator
-from sb3_fail.demonstrations.episodes import Episode
+from sb3_fail.common import task
+from sb3_fail.common.base import POLICY_NAMES, ObservationImitation
+from sb3_fail.common.checkpoints import Location
 from sb3_fail.discriminators import Discriminator, Tabular
-from sb3_fail.game.cloning import distil
-from sb3_fail.game.tracking import Tracker
-from sb3_fail.game.transitions import Episodes, Transitions, join
-from sb3_fail.networks import run
-from sb3_fail.policies import StepwisePolicy
-from sb3_fail.rollouts import Behaviour
+from sb3_fail.experience.batches import Episode
+from sb3_fail.experience.transitions import Episodes, Transitions, join
+from sb3_fail.lookahead.witness import Tracker
+from sb3_fail.nn.cloning import distil
+from sb3_fail.nn.mlp import run
+from sb3_fail.policies.stepwise import StepwisePolicy
+from sb3_fail.rollouts.collector import Behaviour
 
 # The model learns from the latest roll-ins and probes. These bound the memory and the size of a checkpoint.
 ROLL_INS_KEPT, PROBES_KEPT = 30_000, 30_000

@@ -6,10 +6,10 @@ import numpy as np
 
 from sb3_fail.algorithms.forward import ForwardTraining
 from sb3_fail.algorithms.plans import Actor, Stage
-from sb3_fail.demonstrations.episodes import Episode
-from sb3_fail.demonstrations.recording import as_actor
-from sb3_fail.game.transitions import Episodes
-from sb3_fail.rollouts import Behaviour
+from sb3_fail.experience.batches import Episode
+from sb3_fail.experience.transitions import Episodes
+from sb3_fail.rollouts.collector import Behaviour
+from sb3_fail.rollouts.playing import as_actor
 
 # With no demonstrations to take the scale from, it comes from random play for this many horizons.
 SCALE_EPISODES = 3

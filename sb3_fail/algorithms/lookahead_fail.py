@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_fail.algorithms.base import POLICY_NAMES, ObservationImitation
-from sb3_fail.game.lookahead import Lookahead
-from sb3_fail.game.models import ModelShape, WorldModel
-from sb3_fail.game.transitions import Transitions
-from sb3_fail.policies import SharedPolicy
+from sb3_fail.common.base import POLICY_NAMES, ObservationImitation
+from sb3_fail.experience.transitions import Transitions
+from sb3_fail.lookahead.learner import Lookahead
+from sb3_fail.lookahead.world import ModelShape, WorldModel
+from sb3_fail.policies.shared import SharedPolicy
 
 # A round is this share of the steps so far, within limits.
 ROUND_SHARE, SHORTEST_ROUND, LONGEST_ROUND = 0.1, 1000, 3000

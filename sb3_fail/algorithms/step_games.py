@@ -10,19 +10,19 @@ import torch as th
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from sb3_fail.algorithms.task import check_choice, check_count
-from sb3_fail.demonstrations.episodes import parts
+from sb3_fail.common.task import check_choice, check_count
 from sb3_fail.discriminators import DISCRIMINATORS, Discriminator, Tabular
+from sb3_fail.experience.batches import parts
+from sb3_fail.experience.transitions import Episodes, Snapshot, Transitions, join
 from sb3_fail.game.embedding import Embedding
 from sb3_fail.game.estimators import DoublyRobust, Importance, n_candidates
-from sb3_fail.game.lookahead import Lookahead
-from sb3_fail.game.models import ModelShape, WorldModel
 from sb3_fail.game.solvers import SOLVERS, Game
-from sb3_fail.game.tracking import Tracker
-from sb3_fail.game.transitions import Episodes, Snapshot, Transitions, join
-from sb3_fail.heads import StochasticHead
-from sb3_fail.networks import run
-from sb3_fail.policies import StepwisePolicy
+from sb3_fail.lookahead.learner import Lookahead
+from sb3_fail.lookahead.witness import Tracker
+from sb3_fail.lookahead.world import ModelShape, WorldModel
+from sb3_fail.nn.heads import StochasticHead
+from sb3_fail.nn.mlp import run
+from sb3_fail.policies.stepwise import StepwisePolicy
 
 ESTIMATORS, WARM_STARTS = ("doubly_robust", "importance"), ("guide", "previous", "none")
 GUIDED_ITERATIONS, ITERATIONS = 20, 100

@@ -25,7 +25,7 @@ def run(args: Namespace) -> None:
     if demos is not None:
         _describe(demos)
     if demos is not None and args.env is not None:
-        from sb3_fail.algorithms.task import check_fit, time_limit
+        from sb3_fail.common.task import check_fit, time_limit
 
         env = inputs.make_env(args.env, args.env_kwargs)
         check_fit(conform(demos, env.observation_space), env, time_limit(env), not args.no_check_resets)

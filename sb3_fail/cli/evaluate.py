@@ -8,10 +8,10 @@ import numpy as np
 
 from sb3_fail.cli import inputs
 from sb3_fail.demonstrations import Demonstrations
-from sb3_fail.demonstrations.recording import Played, play
 from sb3_fail.evaluation import evaluate, play_floor
 from sb3_fail.files import atomic_write
 from sb3_fail.plots import report
+from sb3_fail.rollouts.playing import Played, play
 
 # By default about this many steps are played, within limits on the episodes.
 STEPS, FEWEST_EPISODES, MOST_EPISODES = 10_000, 10, 100

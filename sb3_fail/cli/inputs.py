@@ -12,7 +12,7 @@ import gymnasium as gym
 import sb3_fail
 from sb3_fail.cli.arguments import READING_OPTIONS
 from sb3_fail.demonstrations import Demonstrations
-from sb3_fail.demonstrations.recording import Actor
+from sb3_fail.rollouts.playing import Actor
 
 # The files of a run's folder.
 CHECKPOINT, SETTINGS, PLOT = "model.zip", "run.json", "report.png"
@@ -40,7 +40,7 @@ def read_settings(folder: Path) -> dict[str, Any]:
 
 def load_model(path: Path, **kwargs: Any) -> Any:
     """From a checkpoint of any of our algorithms, or a run's folder."""
-    from sb3_fail.algorithms.checkpoints import saved_algorithm
+    from sb3_fail.common.checkpoints import saved_algorithm
 
     path = path / CHECKPOINT if path.is_dir() else path
     return getattr(sb3_fail, saved_algorithm(path)).load(path, **kwargs)

@@ -12,9 +12,9 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
 import sb3_fail
-from sb3_fail.algorithms.task import choose_horizon
 from sb3_fail.cli import INTERRUPTED, inputs
 from sb3_fail.cli.evaluate import summarise
+from sb3_fail.common.task import choose_horizon
 from sb3_fail.files import atomic_write
 
 # Up to this horizon FAIL's quadratic cost is small, and its policies, one per step, can follow a timetable.

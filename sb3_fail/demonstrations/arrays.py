@@ -11,20 +11,16 @@ import numpy as np
 from sb3_fail.demonstrations import names, native
 from sb3_fail.demonstrations.episodes import (
     Contents,
-    Episode,
     check_size,
-    count_rows,
     first_true,
     join,
     locate,
-    map_parts,
-    parts,
     split,
-    take,
     unstack,
     with_last_rows,
 )
 from sb3_fail.demonstrations.options import Options
+from sb3_fail.experience.batches import Episode, count_rows, map_parts, parts, take
 
 OBSERVATION_KEYS = ("observations", "obs", "states")
 NEXT_KEYS = ("next_observations", "next_obs", "next_states")

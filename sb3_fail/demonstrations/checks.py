@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_fail.demonstrations.container import Demonstrations
-from sb3_fail.demonstrations.episodes import Episode, first_true, layout, locate, parts, stack, take
+from sb3_fail.demonstrations.episodes import first_true, locate
+from sb3_fail.experience.batches import Episode, layout, parts, stack, take
 
 # Environments overshoot their own Box a little, so refuse only what is out by this share of its width.
 BOUNDS_SLACK = 0.25

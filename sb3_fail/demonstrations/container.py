@@ -8,8 +8,9 @@ from typing import Any, BinaryIO, Literal
 import numpy as np
 
 from sb3_fail.demonstrations import libraries, native, recording, sources
-from sb3_fail.demonstrations.episodes import Episode, count_rows, layout, validate
+from sb3_fail.demonstrations.episodes import validate
 from sb3_fail.demonstrations.options import Columns, Options
+from sb3_fail.experience.batches import Episode, count_rows, layout
 from sb3_fail.files import atomic_write
 
 
@@ -105,9 +106,7 @@ class Demonstrations:
         :param expert: an SB3 model or policy, or a function from one observation to one action.
         :param env: an environment id, a Gymnasium environment or a VecEnv.
         """
-        with recording.as_vec_env(env) as vec_env:
-            played = recording.play(expert, vec_env, n_episodes, seed, deterministic)
-            metadata = recording.provenance(vec_env) | {"expert_return": float(played.returns.mean())}
+        played, metadata = recording.record(expert, env, n_episodes, seed, deterministic)
         return cls(played.episodes, played.terminated, metadata)
 
 

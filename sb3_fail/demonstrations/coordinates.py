@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sb3_fail.demonstrations.container import Demonstrations
-from sb3_fail.demonstrations.episodes import Episode, parts
+from sb3_fail.experience.batches import Episode, parts
 
 
 def coordinates(episode: Episode) -> np.ndarray:

@@ -1,14 +1,13 @@
-"""What an episode is, and the operations that treat an array and a dict of arrays alike."""
+"""Cutting, joining and validating episodes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
 
-Episode = Any
-"""T+1 observations: a (T+1, ...) array, or a dict of them."""
+from sb3_fail.experience.batches import Episode, concatenate, count_rows, layout, parts, take
 
 # Training holds the observations in memory, and converts them at least once.
 MAX_BYTES = 8 * 2**30
@@ -24,37 +23,9 @@ class Contents(NamedTuple):
     metadata: dict[str, Any] | None = None
 
 
-def parts(observations: Episode) -> Mapping[Any, Any]:
-    """The arrays by key; a lone array has the key None."""
-    return observations if isinstance(observations, Mapping) else {None: observations}
-
-
-def map_parts(function: Callable[..., Any], first: Episode, *others: Episode) -> Episode:
-    """Apply ``function`` to the arrays, key by key if they come in dicts."""
-    if isinstance(first, Mapping):
-        return {key: map_parts(function, first[key], *(other[key] for other in others)) for key in first}
-    return function(first, *others)
-
-
-def take(observations: Episode, rows: Any) -> Episode:
-    return map_parts(lambda array: array[rows], observations)
-
-
-def stack(observations: Sequence[Episode]) -> Episode:
-    return map_parts(lambda *arrays: np.stack(arrays), *observations)
-
-
 def unstack(stacked: Episode) -> list[Episode]:
     check_count(count_rows(stacked))
     return [take(stacked, number) for number in range(count_rows(stacked))]
-
-
-def concatenate(episodes: Sequence[Episode]) -> Episode:
-    return map_parts(lambda *arrays: np.concatenate(arrays), *episodes)
-
-
-def count_rows(observations: Episode) -> int:
-    return len(np.atleast_1d(next(iter(parts(observations).values()))))
 
 
 def split(observations: Episode, starts: Any) -> list[Episode]:
@@ -124,11 +95,6 @@ def validate(episodes: Sequence[Episode]) -> list[Episode]:
             )
         _check_rows(episode, number)
     return converted
-
-
-def layout(episode: Episode) -> Any:
-    """The shape of one observation, or a dict of shapes."""
-    return map_parts(lambda array: array.shape[1:], episode)
 
 
 def _as_episode(episode: Any, number: int) -> Episode:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from sb3_fail.demonstrations import arrays
-from sb3_fail.demonstrations.episodes import Contents, Episode, check_count, check_size, count_rows, join, parts
+from sb3_fail.demonstrations.episodes import Contents, check_count, check_size, join
 from sb3_fail.demonstrations.options import Options
+from sb3_fail.experience.batches import Episode, count_rows, parts
 
 
 def require(module: str, extra: str) -> Any:

@@ -6,7 +6,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from sb3_fail.demonstrations.episodes import Contents, Episode, concatenate, count_rows, parts, split
+from sb3_fail.demonstrations.episodes import Contents, split
+from sb3_fail.experience.batches import Episode, concatenate, count_rows, parts
 
 FORMAT_VERSION = 1
 VERSION_KEY = "sb3_fail_format"

@@ -7,7 +7,7 @@ import torch as th
 from torch import Tensor, nn
 
 from sb3_fail.discriminators.base import Discriminator, Oracle, median_distance
-from sb3_fail.networks import Mlp
+from sb3_fail.nn.mlp import Mlp
 
 # The first response starts from random weights, and later ones from the response before.
 FIRST_STEPS = 30

@@ -1,1 +1,1 @@
-"""The mathematics: tensors in, tensors out, with no SB3 and no Gymnasium."""
+"""The paper's game: tensors in, tensors out, with no SB3 and no Gymnasium."""

@@ -2,11 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch as th
 from torch import Tensor
 
-from sb3_fail.game.models import WorldModel
+
+class Model(Protocol):
+    """What an embedding asks of a model of the environment."""
+
+    def __call__(self, states: Tensor, features: Tensor) -> Tensor: ...
+
+    def termination(self, states: Tensor) -> Tensor: ...
 
 
 @dataclass
@@ -22,7 +29,7 @@ class Embedding:
 
     metric: Tensor
     done: float
-    model: WorldModel
+    model: Model
     drift: Callable[[Tensor], Tensor]
     n_steps: int
 

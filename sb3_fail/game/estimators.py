@@ -10,8 +10,8 @@ import numpy as np
 import torch as th
 from torch import Tensor
 
-from sb3_fail.game.transitions import Snapshot
-from sb3_fail.heads import Choices, StochasticHead
+from sb3_fail.experience.transitions import Snapshot
+from sb3_fail.nn.heads import Choices, StochasticHead
 
 Embed = Callable[[Tensor, Tensor | None], Tensor]
 """From states and whether they are final (None: the model guesses) to the points that a discriminator sees."""

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.demonstrations.checks import check_horizon, check_resets, conform
-from sb3_fail.demonstrations.episodes import map_parts, stack, take
+from sb3_fail.experience.batches import map_parts, stack, take
 
 N_RESETS, POOL = 64, 300
 CLASSIC = ["CartPole", "Pendulum", "Acrobot", "MountainCar", "FrozenLake", "Taxi", "Squares"]

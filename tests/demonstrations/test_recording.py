@@ -6,7 +6,8 @@ import pytest
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from sb3_fail.demonstrations import Demonstrations, recording
+from sb3_fail.demonstrations import Demonstrations
+from sb3_fail.rollouts import playing
 
 
 class Counter(gym.Env):
@@ -41,14 +42,14 @@ class Spy:
 
 
 def test_short_episodes_are_not_favoured():
-    played = recording.play(lambda _: 0, DummyVecEnv([lambda: Counter(1), lambda: Counter(9)]), 4)
+    played = playing.play(lambda _: 0, DummyVecEnv([lambda: Counter(1), lambda: Counter(9)]), 4)
     assert sorted(played.returns) == [2, 2, 18, 18]
     assert played.terminated.all() and played.successes.all()
 
 
 def test_the_experts_state_is_carried_and_restarted():
     spy = Spy()
-    recording.play(spy, DummyVecEnv([Counter, lambda: Counter(6)]), 4)
+    playing.play(spy, DummyVecEnv([Counter, lambda: Counter(6)]), 4)
     assert spy.clocks[:6] == [0, 1, 2, 0, 1, 2]
 
 
@@ -75,12 +76,12 @@ def test_a_model_is_recorded_reproducibly_with_its_provenance():
 
 
 def test_a_function_acts_on_one_observation_at_a_time():
-    actor = recording.as_actor(lambda observation: observation["a"] + observation["b"].sum())
+    actor = playing.as_actor(lambda observation: observation["a"] + observation["b"].sum())
     assert actor({"a": np.array([1, 2]), "b": np.ones((2, 3))}).tolist() == [4, 5]
-    assert recording.play(lambda _: 0, "CartPole-v1", 1).successes is None
+    assert playing.play(lambda _: 0, "CartPole-v1", 1).successes is None
 
 
 def test_an_endless_episode_is_refused(monkeypatch):
-    monkeypatch.setattr(recording, "MAX_EPISODE_STEPS", 10)
+    monkeypatch.setattr("sb3_fail.rollouts.playing.MAX_EPISODE_STEPS", 10)
     with pytest.raises(ValueError, match="TimeLimit"):
-        recording.play(lambda _: 0, Counter(-1), 1)
+        playing.play(lambda _: 0, Counter(-1), 1)

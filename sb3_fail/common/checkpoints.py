@@ -87,7 +87,7 @@ def saved_algorithm(path: Location) -> str:
 
 def _algorithm(cls: type) -> str:
     """The name of the nearest of our own classes, so that a user's subclass shares its checkpoints."""
-    return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith(f"{__package__}."))
+    return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("sb3_fail."))
 
 
 def _read_header(archive: zipfile.ZipFile, path: Location) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from gymnasium import spaces
 
-from sb3_fail.heads import Bounded, Choices, Head, SquashedGaussian
+from sb3_fail.nn.heads import Bounded, Choices, Head, SquashedGaussian
 
 
 def make_head(space: spaces.Space, stochastic: bool) -> Head:

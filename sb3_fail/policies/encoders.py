@@ -13,7 +13,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
-from sb3_fail.demonstrations.episodes import Episode, count_rows, take
+from sb3_fail.experience.batches import Episode, count_rows, take
 
 # A coordinate that varies less than this, relative to its size, is constant: what is left is rounding.
 CONSTANT = 1e-6

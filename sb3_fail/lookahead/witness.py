@@ -7,7 +7,7 @@ import torch as th
 import torch.nn.functional as F
 from torch import Tensor
 
-from sb3_fail.game.transitions import Episodes, Transitions
+from sb3_fail.experience.transitions import Episodes, Transitions
 
 # The learner may be this many steps ahead of or behind the expert. Training gains from more states to aim for.
 # Judging allows fewer, or waiting at the start would pass for imitation.

@@ -9,10 +9,10 @@ import torch as th
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fail.demonstrations import Demonstrations, checks
-from sb3_fail.demonstrations.episodes import Episode, concatenate, take
-from sb3_fail.demonstrations.recording import env_spec
-from sb3_fail.game.transitions import Transitions
-from sb3_fail.rollouts import Collector, time_limit_wrappers
+from sb3_fail.experience.batches import Episode, concatenate, take
+from sb3_fail.experience.transitions import Transitions
+from sb3_fail.rollouts.collector import Collector, time_limit_wrappers
+from sb3_fail.rollouts.vec_envs import env_spec
 
 # Real first observations that the demonstrations' are compared with.
 N_RESETS = 64

@@ -6,9 +6,9 @@ import numpy as np
 import torch as th
 from torch import Tensor, nn
 
-from sb3_fail.game.soap import Soap, decaying
-from sb3_fail.heads import StochasticHead
-from sb3_fail.networks import Mlp
+from sb3_fail.nn.heads import StochasticHead
+from sb3_fail.nn.mlp import Mlp
+from sb3_fail.nn.soap import Soap, decaying
 
 LEARNING_RATE, BATCH_SIZE = 1e-2, 256
 DISTILLING_UPDATES = 300

@@ -8,8 +8,8 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fail.demonstrations.episodes import Episode, map_parts, parts
-from sb3_fail.demonstrations.recording import find_normalizer, switched_off
+from sb3_fail.experience.batches import Episode, map_parts, parts
+from sb3_fail.rollouts.vec_envs import find_normalizer, switched_off
 
 Behaviour = Callable[[Episode, int], tuple[np.ndarray, np.ndarray]]
 """From observations and the vector steps since the last ``drain``, to actions: as the head has them, and decoded."""

@@ -8,10 +8,10 @@ import torch as th
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sb3_fail.game.soap import Soap, decaying
-from sb3_fail.game.transitions import Transitions, join
-from sb3_fail.heads import HUBER_WIDTH, Head
-from sb3_fail.networks import Mlp
+from sb3_fail.experience.transitions import Transitions, join
+from sb3_fail.nn.heads import HUBER_WIDTH, Head
+from sb3_fail.nn.mlp import Mlp
+from sb3_fail.nn.soap import Soap, decaying
 
 LEARNING_RATE = 8e-3
 TERMINAL_WIDTH = 32

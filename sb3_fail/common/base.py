@@ -12,21 +12,21 @@ import torch as th
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
-from sb3_fail.algorithms import task
-from sb3_fail.algorithms.checkpoints import Checkpointed
-from sb3_fail.algorithms.logs import Logged
-from sb3_fail.buffers import PropensityBuffer
+from sb3_fail.common import task
+from sb3_fail.common.buffers import PropensityBuffer
+from sb3_fail.common.checkpoints import Checkpointed
+from sb3_fail.common.logs import Logged
 from sb3_fail.demonstrations import Demonstrations, checks
 from sb3_fail.demonstrations.bundled import bundled
-from sb3_fail.demonstrations.episodes import Episode, take
-from sb3_fail.demonstrations.recording import env_spec
-from sb3_fail.game.models import WorldModel
-from sb3_fail.game.tracking import Tracker
-from sb3_fail.game.transitions import Episodes, Transitions, importance_of_coordinates
-from sb3_fail.networks import Mlp, in_numpy
-from sb3_fail.observations import Scaler, apply_features, to_numpy
-from sb3_fail.policies import Normalisation, SharedPolicy
-from sb3_fail.rollouts import Behaviour, Collected, Collector
+from sb3_fail.experience.batches import Episode, take
+from sb3_fail.experience.transitions import Episodes, Transitions, importance_of_coordinates
+from sb3_fail.lookahead.witness import Tracker
+from sb3_fail.lookahead.world import WorldModel
+from sb3_fail.nn.mlp import Mlp, in_numpy
+from sb3_fail.policies.encoders import Scaler, apply_features, to_numpy
+from sb3_fail.policies.shared import Normalisation, SharedPolicy
+from sb3_fail.rollouts.collector import Behaviour, Collected, Collector
+from sb3_fail.rollouts.vec_envs import env_spec
 
 # Exploration noise begins at this, and falls as the number of rounds to this power.
 FIRST_NOISE, NOISE_DECAY = 0.6, 0.65

@@ -7,7 +7,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import BaseBuffer
 
-from sb3_fail.game.transitions import Transitions
+from sb3_fail.experience.transitions import Transitions
 
 
 class PropensityBuffer(BaseBuffer):

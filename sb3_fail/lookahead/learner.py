@@ -8,13 +8,13 @@ import torch as th
 import torch.nn.functional as F
 from torch import Tensor
 
-from sb3_fail.game.cloning import Student
-from sb3_fail.game.models import WorldModel
-from sb3_fail.game.soap import Soap, decaying
-from sb3_fail.game.tracking import TRAINING_WINDOW, Tracker
-from sb3_fail.game.transitions import Transitions
-from sb3_fail.heads import Head
-from sb3_fail.networks import Mlp
+from sb3_fail.experience.transitions import Transitions
+from sb3_fail.lookahead.witness import TRAINING_WINDOW, Tracker
+from sb3_fail.lookahead.world import WorldModel
+from sb3_fail.nn.cloning import Student
+from sb3_fail.nn.heads import Head
+from sb3_fail.nn.mlp import Mlp
+from sb3_fail.nn.soap import Soap, decaying
 
 LOOKAHEAD = 10
 # Later imagined steps count for less in the distance, since the model's errors add up.

@@ -1,0 +1,1 @@
+"""What the four algorithms share: the SB3 base, checkpoints and logs."""

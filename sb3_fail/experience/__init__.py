@@ -1,0 +1,1 @@
+"""Batches of observations, and transitions between encoded states."""

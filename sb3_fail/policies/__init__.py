@@ -1,0 +1,6 @@
+"""The policies, and how they encode observations and decode actions."""
+
+from sb3_fail.policies.shared import Normalisation, SharedPolicy
+from sb3_fail.policies.stepwise import StepwisePolicy
+
+__all__ = ["Normalisation", "SharedPolicy", "StepwisePolicy"]

@@ -1,0 +1,80 @@
+"""The policy of the forward algorithms: one network per step."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch as th
+from torch import nn
+
+from sb3_fail.nn.mlp import in_numpy, run
+from sb3_fail.policies.encoders import to_numpy
+from sb3_fail.policies.shared import SharedPolicy, State
+
+# Past this share of the variation in the steps' actions that the clock-free network misses, users are told.
+WIDE_DISAGREEMENT = 0.5
+
+
+class StepwisePolicy(SharedPolicy):
+    """One network for each of ``horizon`` steps, and a clock-free one that is distilled from them.
+
+    The clock is ``predict``'s state. It is used exactly when ``state`` or ``episode_start`` is given.
+    """
+
+    stochastic = True
+    default_arch = (64, 64)
+    default_activation = nn.ReLU
+    n_trained: th.Tensor
+    disagreement: th.Tensor
+
+    def __init__(self, *args: Any, horizon: int, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.horizon = horizon
+        self.steps = self.new_network(self.rng, horizon)
+        self.register_buffer("n_trained", th.zeros(()))
+        self.register_buffer("disagreement", th.zeros(()))
+        self._warned = False
+
+    def steps_in_numpy(self, n_steps: int) -> list[Callable[[np.ndarray], np.ndarray]]:
+        """The networks of the first steps."""
+        stacked = [to_numpy(weight) for weight in self.steps.select(slice(n_steps))]
+        return [in_numpy(arrays, self.steps.activation) for arrays in zip(*stacked, strict=True)]
+
+    def at_steps(self, states: th.Tensor, clock: np.ndarray) -> th.Tensor:
+        """Outputs for states (n, d) at these steps. The latest trained network stands in for those after it."""
+        steps = np.where(clock < self.horizon, np.minimum(clock, max(int(self.n_trained) - 1, 0)), self.horizon)
+        if (steps == steps[0]).all():
+            return self._at_step(states, int(steps[0]))
+        outputs = states.new_empty(len(states), self.head.n_outputs)
+        for step in np.unique(steps).tolist():
+            rows = th.as_tensor(np.flatnonzero(steps == step))
+            outputs[rows] = self._at_step(states[rows], step)
+        return outputs
+
+    def _at_step(self, states: th.Tensor, step: int) -> th.Tensor:
+        weights = self.steps.select(step) if step < self.horizon else self.network.weights
+        return run(weights, self.steps.activation.forward, states)
+
+    def _outputs(self, states: th.Tensor, state: State, episode_start: np.ndarray | None) -> tuple[th.Tensor, State]:
+        if state is None and episode_start is None:
+            self._warn_if_the_clock_matters()
+            return self.network(states), None
+        clock = np.zeros(len(states), int) if state is None else np.asarray(state[0])
+        if clock.shape != (len(states),):
+            raise ValueError(f"The state holds {clock.size} clocks, but {len(states)} observations were given.")
+        if episode_start is not None:
+            clock = np.where(np.reshape(episode_start, -1), 0, clock)
+        return self.at_steps(states, clock), (clock + 1,)
+
+    def _warn_if_the_clock_matters(self) -> None:
+        if not self._warned and float(self.disagreement) > WIDE_DISAGREEMENT:
+            self._warned = True
+            warnings.warn(
+                "This policy depends on the time step, and predict() was given no clock, so it may act poorly. "
+                "Call `action, state = model.predict(obs, state, episode_start)`.",
+                stacklevel=2,
+            )
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | {"horizon": self.horizon}

@@ -1,0 +1,1 @@
+"""Stepping environments, for training and for whole episodes."""
