@@ -7,9 +7,10 @@ from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
-from sb3_fail.demonstrations import libraries, native, recording, sources
+from sb3_fail.demonstrations import recording
 from sb3_fail.demonstrations.episodes import validate
-from sb3_fail.demonstrations.options import Columns, Options
+from sb3_fail.demonstrations.readers import libraries, native, sources
+from sb3_fail.demonstrations.readers.options import Columns, Options
 from sb3_fail.experience.batches import Episode, count_rows, layout
 from sb3_fail.files import atomic_write
 

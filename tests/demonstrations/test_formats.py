@@ -11,7 +11,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from sb3_fail.demonstrations import Demonstrations, episodes, native
+from sb3_fail.demonstrations import Demonstrations, episodes
+from sb3_fail.demonstrations.readers import native
 
 RNG = np.random.default_rng(0)
 # More than ten, so that sorting their names alphabetically would show.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from sb3_fail.demonstrations.options import Columns
+from sb3_fail.demonstrations.readers.options import Columns
 
 # Every file of a folder asks about the same names.
 CACHED_NAMES = 4096

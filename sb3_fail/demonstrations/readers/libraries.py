@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sb3_fail.demonstrations import arrays
 from sb3_fail.demonstrations.episodes import Contents, check_count, check_size, join
-from sb3_fail.demonstrations.options import Options
+from sb3_fail.demonstrations.readers import arrays
+from sb3_fail.demonstrations.readers.options import Options
 from sb3_fail.experience.batches import Episode, count_rows, parts
 
 

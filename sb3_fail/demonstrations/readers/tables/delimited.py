@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from sb3_fail.demonstrations import names
-from sb3_fail.demonstrations.cells import Sheet
-from sb3_fail.demonstrations.options import Options
+from sb3_fail.demonstrations.readers import names
+from sb3_fail.demonstrations.readers.options import Options
+from sb3_fail.demonstrations.readers.tables.cells import Sheet
 
 # The layout is judged from this many lines, so the header must be among them.
 HEAD_LINES = 64

@@ -13,9 +13,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from sb3_fail.demonstrations import arrays, libraries, names
 from sb3_fail.demonstrations.episodes import Contents, check_count, check_size, join
-from sb3_fail.demonstrations.options import Options
+from sb3_fail.demonstrations.readers import arrays, libraries, names
+from sb3_fail.demonstrations.readers.options import Options
 
 TEXT, PARQUET, NUMPY = (".csv", ".tsv", ".txt"), (".parquet", ".pq"), (".npz", ".npy")
 HDF5, PICKLE = (".hdf5", ".h5"), (".pkl", ".pickle")
@@ -57,7 +57,7 @@ def read(source: Any, options: Options) -> Contents:
 
 
 def _arrow() -> Any:
-    return import_module("sb3_fail.demonstrations.arrow")
+    return import_module("sb3_fail.demonstrations.readers.tables.arrow")
 
 
 def _read_mapping(source: Mapping[str, Any], options: Options) -> Contents:

@@ -5,11 +5,11 @@ from collections import Counter
 
 import numpy as np
 
-from sb3_fail.demonstrations import names
-from sb3_fail.demonstrations.cells import Sheet
 from sb3_fail.demonstrations.episodes import Contents, split, with_last_rows
-from sb3_fail.demonstrations.options import Options
-from sb3_fail.demonstrations.rows import Rows, by_episode, check_unmixed, in_order
+from sb3_fail.demonstrations.readers import names
+from sb3_fail.demonstrations.readers.options import Options
+from sb3_fail.demonstrations.readers.tables.cells import Sheet
+from sb3_fail.demonstrations.readers.tables.rows import Rows, by_episode, check_unmixed, in_order
 
 
 def read(sheet: Sheet, options: Options) -> Contents:

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sb3_fail.demonstrations import names
-from sb3_fail.demonstrations.cells import BadCell, Sheet, is_text
 from sb3_fail.demonstrations.episodes import check_count, first_true
-from sb3_fail.demonstrations.options import Options
+from sb3_fail.demonstrations.readers import names
+from sb3_fail.demonstrations.readers.options import Options
+from sb3_fail.demonstrations.readers.tables.cells import BadCell, Sheet, is_text
 
 
 @dataclass

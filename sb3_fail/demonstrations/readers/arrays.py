@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from sb3_fail.demonstrations import names, native
 from sb3_fail.demonstrations.episodes import (
     Contents,
     check_size,
@@ -19,7 +18,8 @@ from sb3_fail.demonstrations.episodes import (
     unstack,
     with_last_rows,
 )
-from sb3_fail.demonstrations.options import Options
+from sb3_fail.demonstrations.readers import names, native
+from sb3_fail.demonstrations.readers.options import Options
 from sb3_fail.experience.batches import Episode, count_rows, map_parts, parts, take
 
 OBSERVATION_KEYS = ("observations", "obs", "states")

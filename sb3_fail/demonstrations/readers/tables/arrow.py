@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from sb3_fail.demonstrations import delimited, tables
-from sb3_fail.demonstrations.cells import BadCell, Sheet, is_list, list_lengths, to_numbers
 from sb3_fail.demonstrations.episodes import Contents, check_size, locate, split
-from sb3_fail.demonstrations.options import Options
+from sb3_fail.demonstrations.readers.options import Options
+from sb3_fail.demonstrations.readers.tables import columns, delimited
+from sb3_fail.demonstrations.readers.tables.cells import BadCell, Sheet, is_list, list_lengths, to_numbers
 
 # Parquet states only encoded sizes, which can be a thousandth of the decoded. It stores no number in fewer bytes.
 BYTES_PER_VALUE = 4
@@ -24,7 +24,7 @@ def read_table(table: pa.Table, options: Options) -> Contents:
         lengths = list_lengths(table["obs"])
         if len(lengths) and (lengths == list_lengths(table["acts"]) + 1).all():
             return _read_trajectories(table["obs"], lengths)
-    return tables.read(Sheet.of(table), options)
+    return columns.read(Sheet.of(table), options)
 
 
 def _read_trajectories(column: pa.ChunkedArray, lengths: np.ndarray) -> Contents:
@@ -39,7 +39,7 @@ def _read_trajectories(column: pa.ChunkedArray, lengths: np.ndarray) -> Contents
 
 
 def read_text(path: Path, options: Options) -> Contents:
-    return tables.read(delimited.read(path, options), options)
+    return columns.read(delimited.read(path, options), options)
 
 
 def read_parquet(path: Path, options: Options) -> Contents:

@@ -1,0 +1,1 @@
+"""Sources with one row per observation. Importing any of these modules imports Arrow."""
