@@ -41,7 +41,7 @@ def test_a_checkpoint_from_any_step_predicts_and_finishes_within_the_budget(algo
 def test_everything_is_restored(algorithm, tmp_path):
     model = build(algorithm, features=lambda x: 2 * x).learn(BUDGET)
     model.save(tmp_path / "new" / "model")
-    loaded = algorithm.load(tmp_path / "new" / "model.zip", vec_env(3))
+    loaded = algorithm.load(tmp_path / "new" / "model.zip", vec_env(3), allow_pickle=True)
     assert same(weights(loaded), weights(model))
     assert same(loaded.world.state_dict(), model.world.state_dict())
     assert (loaded.history, loaded._rng.random()) == (model.history, model._rng.random())
@@ -57,7 +57,7 @@ def test_a_resumed_run_meets_new_resets(tmp_path):
 def test_the_cells_of_a_tabular_discriminator_keep_their_numbers(tmp_path):
     model = build(FAIL, discriminator=Tabular(lambda x: np.round(2 * x))).learn(BUDGET)
     model.save(tmp_path / "model")
-    assert FAIL.load(tmp_path / "model").discriminator.numbers == model.discriminator.numbers != {}
+    assert FAIL.load(tmp_path / "model", allow_pickle=True).discriminator.numbers == model.discriminator.numbers != {}
 
 
 @pytest.mark.parametrize("failing", ["torch.save", "os.fsync"])

@@ -46,7 +46,6 @@ class LookaheadFAIL(ObservationImitation):
 
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(POLICY_NAMES, SharedPolicy)
     _training_parts = (*ObservationImitation._training_parts, "lookahead", "rollout_buffer")
-    _implied: ClassVar = {1: {"_model_shape": [128, 2, 128, False, 4], "_default_arch": [128, 128]}}
 
     def __init__(
         self,

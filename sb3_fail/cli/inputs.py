@@ -40,10 +40,10 @@ def read_settings(folder: Path) -> dict[str, Any]:
 
 def load_model(path: Path, **kwargs: Any) -> Any:
     """From a checkpoint of any of our algorithms, or a run's folder."""
-    from sb3_fail.common.checkpoints import saved_algorithm
+    from sb3_fail.common.archive import Archive
 
     path = path / CHECKPOINT if path.is_dir() else path
-    return getattr(sb3_fail, saved_algorithm(path)).load(path, **kwargs)
+    return getattr(sb3_fail, Archive(path).algorithm).load(path, **kwargs)
 
 
 def load_expert(source: str, vec_normalize: str | Path | None) -> Actor:

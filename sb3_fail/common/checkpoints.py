@@ -1,28 +1,29 @@
-"""Checkpoints: SB3 zips that are written atomically, carry a format version, and hold what resuming needs."""
+"""``save`` and ``load``: what of a model is kept, and how a model is rebuilt from that and the caller's changes."""
 
-import io
-import json
-import os
-import warnings
-import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from inspect import signature
-from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, TypeVar
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.utils import check_for_correct_spaces, get_device
 
+from sb3_fail.common import archive
+from sb3_fail.common.archive import FORMAT_VERSION, Archive, Location
+from sb3_fail.common.migrations import Saved, upgrade
 from sb3_fail.demonstrations import Demonstrations
-from sb3_fail.files import atomic_write
 
-FORMAT_VERSION = 2
-# Our members of the zip. SB3 reads only those that end in .pth, and its own.
-HEADER, TRAINING, DEMONSTRATIONS = "sb3_fail.json", "training.pt", "demonstrations.npz"
-
-Location = str | os.PathLike[str] | io.BufferedIOBase
 Self = TypeVar("Self", bound="Checkpointed")
+
+
+class NeedsOwnCode(ValueError):
+    """A checkpoint holds code, which was neither allowed to run nor given again."""
+
+    def __init__(self, path: Location, withheld: Mapping[str, list[str]]) -> None:
+        pieces = ", ".join(f"{name} ({', '.join(dict.fromkeys(code))})" for name, code in withheld.items())
+        self.cause = f"{path} holds code, which would run if it were unpickled: {pieces}."
+        keywords = ", ".join(f"{name}=..." for name in withheld)
+        super().__init__(f"{self.cause} Pass {keywords} to load() again or, if you trust the file, allow_pickle=True.")
 
 
 class Checkpointed(BaseAlgorithm):
@@ -33,56 +34,96 @@ class Checkpointed(BaseAlgorithm):
     _training_parts: tuple[str, ...] = ()
     #: Attributes that are rebuilt, or given again, after loading.
     _transient: tuple[str, ...] = ()
-    #: For earlier formats, the values of attributes that they did not record.
-    _implied: ClassVar[dict[int, dict[str, Any]]] = {}
+    #: Whether the model had demonstrations, and was loaded from a checkpoint without them.
+    _demonstrations_left_out = False
 
     def _excluded_save_params(self) -> list[str]:
         # SB3's schedule classes differ between its versions, and no episode survives loading.
         unportable = "lr_schedule", "_last_obs", "_last_original_obs", "_last_episode_starts"
-        ours = "demonstrations", *self._training_parts, *self._transient
-        return [*super()._excluded_save_params(), *unportable, *ours]
+        return [*super()._excluded_save_params(), *unportable, *self._transient]
 
     def save(self, path: Location, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Save at any step. ``exclude=["demonstrations"]`` leaves those out of the file."""
-        exclude, content = list(exclude or ()), io.BytesIO()
-        super().save(content, exclude, include)
-        with zipfile.ZipFile(content, "a") as archive:
-            archive.writestr(HEADER, json.dumps({"format": FORMAT_VERSION, "algorithm": _algorithm(type(self))}))
-            with archive.open(TRAINING, "w", force_zip64=True) as member:
-                th.save({name: getattr(self, name).state_dict() for name in self._training_parts}, member)
-            if self.demonstrations is not None and "demonstrations" not in exclude:
-                self.demonstrations.save(demonstrations := io.BytesIO())
-                archive.writestr(DEMONSTRATIONS, demonstrations.getbuffer())
-        with _writing(path) as file:
-            file.write(content.getbuffer())
+        left_out = self._attribute_names(exclude).union(self._excluded_save_params()) - self._attribute_names(include)
+        elsewhere = {"policy", "demonstrations", *self._training_parts}
+        data = {name: value for name, value in vars(self).items() if name not in left_out | elsewhere}
+        data["_demonstrations_left_out"] = (
+            self._demonstrations_left_out if self.demonstrations is None else "demonstrations" in left_out
+        )
+        training = {name: getattr(self, name).state_dict() for name in self._training_parts}
+        saved = Saved(_algorithm(type(self)), FORMAT_VERSION, data, self.get_parameters()["policy"], training)
+        archive.write(path, saved, None if "demonstrations" in left_out else self.demonstrations)
+
+    def _attribute_names(self, names: Iterable[str] | None) -> set[str]:
+        """A misspelt name must not pass, since what it meant to leave out would stay in the file."""
+        chosen = {names} if isinstance(names, str) else set(names or ())
+        if unknown := chosen - {"demonstrations", *vars(self), *self._excluded_save_params()}:
+            raise ValueError(f"{type(self).__name__} has no {', '.join(sorted(unknown))} to exclude or include.")
+        return chosen
 
     @classmethod
-    def load(cls: type[Self], path: Location, env: Any = None, device: Any = "cpu", *args: Any, **kwargs: Any) -> Self:
-        """As in SB3. Further keywords replace saved settings, and are checked as the constructor's are."""
-        with _reading(path) as (content, archive):
-            header = _read_header(archive, path)
-            if (saved := header["algorithm"]) != _algorithm(cls):
-                raise ValueError(f"{path} holds a {saved}, not a {cls.__name__}. Use {saved}.load.")
-            known = {*json.loads(archive.read("data")), *signature(BaseAlgorithm.load).parameters, *cls._transient}
-            if unknown := kwargs.keys() - known - {"demonstrations"}:
-                raise TypeError(f"{cls.__name__} has no setting {', '.join(sorted(unknown))}.")
-            if "demonstrations" not in kwargs and DEMONSTRATIONS in archive.namelist():
-                kwargs["demonstrations"] = Demonstrations.load(io.BytesIO(archive.read(DEMONSTRATIONS)))
-            kwargs |= cls._implied.get(header["format"], {})
-            with warnings.catch_warnings():
-                # SB3 would go on with the attribute's default.
-                warnings.filterwarnings("error", "Could not deserialize")
-                model = super().load(content, maybe_make_env(env, 0), device, *args, **kwargs)
-            training = th.load(io.BytesIO(archive.read(TRAINING)), map_location=model.device, weights_only=True)
+    def load(
+        cls: type[Self],
+        path: Location,
+        env: Any = None,
+        device: Any = "cpu",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        *,
+        allow_pickle: bool = False,
+        **kwargs: Any,
+    ) -> Self:
+        """As in SB3. Further keywords replace saved settings, and are checked as the constructor's are.
+
+        :param allow_pickle: whether to restore the user's own code (functions and classes that sb3_fail does not
+            know), which lets the file run anything. Passing that code again as a keyword needs no permission.
+        """
+        file = Archive(path)
+        if file.algorithm != _algorithm(cls):
+            raise ValueError(f"{path} holds a {file.algorithm}, not a {cls.__name__}. Use {file.algorithm}.load.")
+        if print_system_info:
+            print(f"== SAVED MODEL SYSTEM INFO ==\n{file.system_info}")
+        saved = _read(file, allow_pickle, get_device(device), custom_objects or {}, kwargs)
+        if "demonstrations" in kwargs:
+            saved.data["_demonstrations_left_out"] &= kwargs["demonstrations"] is None
+        else:
+            kwargs["demonstrations"] = file.demonstrations()
+        given = {name: kwargs.pop(name) for name in ("demonstrations", *cls._transient) if name in kwargs}
+        _change_settings(saved, kwargs)
+        # Making an environment from a saved name would import whatever the file chose.
+        included = saved.data.pop("env", None)
+        model = cls._rebuild(saved.data, included if env is None and allow_pickle else env, device)
+        for name, value in given.items():
+            setattr(model, name, value)
+        model._setup_model()
+        model.policy.load_state_dict(saved.policy)
         for name in model._training_parts:
-            getattr(model, name).load_state_dict(training[name])
+            getattr(model, name).load_state_dict(saved.training[name])
+        model._after_load()
         return model
 
+    @classmethod
+    def _rebuild(cls: type[Self], data: dict[str, Any], env: Any, device: Any) -> Self:
+        """A model with the saved attributes, which has yet to be set up."""
+        if env is not None:
+            env = cls._wrap_env(maybe_make_env(env, 0), data["verbose"])
+            check_for_correct_spaces(env, data["observation_space"], data["action_space"])
+            data["n_envs"] = env.num_envs
+        model = cls(policy=data["policy_class"], env=env, device=device, _init_setup_model=False)  # type: ignore[call-arg]
+        vars(model).update(data)
+        return model
 
-def saved_algorithm(path: Location) -> str:
-    """The name of the class that wrote a checkpoint."""
-    with _reading(path) as (_, archive):
-        return _read_header(archive, path)["algorithm"]
+    def _after_load(self) -> None:
+        """Runs last in ``load``, when the weights and the training parts are in place."""
+
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: Any = "auto") -> None:
+        """As in SB3, whose own method unpickles a file's attributes in some versions."""
+        if not isinstance(load_path_or_dict, dict):
+            saved, _ = Archive(load_path_or_dict).contents(False, {}, self.device)
+            upgrade(saved)
+            load_path_or_dict = {"policy": saved.policy}
+        super().set_parameters(load_path_or_dict, exact_match, device)
 
 
 def _algorithm(cls: type) -> str:
@@ -90,40 +131,69 @@ def _algorithm(cls: type) -> str:
     return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("sb3_fail."))
 
 
-def _read_header(archive: zipfile.ZipFile, path: Location) -> dict[str, Any]:
-    if HEADER not in archive.namelist():
-        raise ValueError(f"{path} was not saved by sb3_fail.")
-    header = json.loads(archive.read(HEADER))
-    if header["format"] > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has checkpoint format {header['format']}, and this version reads up to {FORMAT_VERSION}. "
-            "Upgrade sb3_fail."
-        )
-    return header
+def _read(
+    file: Archive, allow_pickle: bool, device: th.device, custom_objects: dict[str, Any], keywords: dict[str, Any]
+) -> Saved:
+    """The contents in the present format. Keywords that stand in for withheld code are used, and removed."""
+    given = custom_objects | keywords
+    saved, withheld = file.contents(allow_pickle, given, device)
+    if missing := {name: code for name, code in withheld.items() if name not in given}:
+        raise NeedsOwnCode(file.path, missing)
+    for name in withheld:
+        saved.data[name] = _with_learned_fields(given[name], saved.data[name])
+        keywords.pop(name, None)
+    saved.data |= {name: custom_objects[name] for name in custom_objects.keys() & saved.data.keys() - withheld.keys()}
+    # Formats 1 and 2 did not record this. But only IFAIL takes its scale from anything but demonstrations.
+    had_some = saved.algorithm != "IFAIL" and bool(saved.data.get("_scaled"))
+    saved.data.setdefault("_demonstrations_left_out", had_some and not file.has_demonstrations)
+    upgrade(saved)
+    return saved
 
 
-@contextmanager
-def _writing(path: Location) -> Iterator[BinaryIO | io.BufferedIOBase]:
-    if isinstance(path, str | os.PathLike):
-        with atomic_write(path if Path(path).suffix else f"{os.fspath(path)}.zip") as file:
-            yield file
-    else:
-        yield path
+def _with_learned_fields(given: Any, saved: Any) -> Any:
+    """A dataclass that is given again for the sake of its code keeps what the saved one had learned."""
+    if type(given) is not type(saved) or not dataclasses.is_dataclass(saved):
+        return given
+    copy = dataclasses.replace(given)
+    vars(copy).update({field.name: getattr(saved, field.name) for field in dataclasses.fields(saved) if not field.init})
+    return copy
 
 
-@contextmanager
-def _reading(path: Location) -> Iterator[tuple[io.BytesIO, zipfile.ZipFile]]:
-    """The file is read once, because a running job may replace it at any moment."""
-    if isinstance(path, str | os.PathLike):
-        with_suffix = Path(f"{os.fspath(path)}.zip")
-        content = io.BytesIO(
-            (with_suffix if with_suffix.is_file() and not Path(path).is_file() else Path(path)).read_bytes()
-        )
-    else:
-        path.seek(0)
-        content = io.BytesIO(path.read())
-    try:
-        with zipfile.ZipFile(content) as archive:
-            yield content, archive
-    except zipfile.BadZipFile as error:
-        raise ValueError(f"{path} is not a whole checkpoint: {error}.") from error
+def _change_settings(saved: Saved, changes: dict[str, Any]) -> None:
+    """A name is an attribute or, failing that, the least deeply nested field of a frozen dataclass among them."""
+    if changes.get("policy_kwargs", saved.data["policy_kwargs"]) != saved.data["policy_kwargs"]:
+        raise ValueError(f"policy_kwargs cannot change: the weights are for {saved.data['policy_kwargs']}.")
+    saved.data |= {name: value for name, value in changes.items() if name in saved.data}
+    paths, fields = sorted(_field_paths(saved.data), key=len), {}
+    for name in sorted(changes.keys() - saved.data.keys()):
+        found = [path for path in paths if path[-1] == name]
+        if not found:
+            raise TypeError(f"{saved.algorithm} has no setting {name}.")
+        if len(found) > 1 and len(found[0]) == len(found[1]):
+            raise TypeError(f"{name} could be {'.'.join(found[0])} or {'.'.join(found[1])}. Pass the whole object.")
+        fields[found[0]] = changes[name]
+    saved.data |= _replaced(saved.data, fields)
+
+
+def _settings(value: Any) -> dict[str, Any]:
+    """The fields that a frozen dataclass is constructed from. Anything else has none."""
+    parameters = getattr(type(value), "__dataclass_params__", None)
+    if parameters is None or not parameters.frozen:
+        return {}
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+
+
+def _field_paths(values: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
+    for name, value in values.items():
+        yield (name,)
+        yield from ((name, *path) for path in _field_paths(_settings(value)))
+
+
+def _replaced(values: Mapping[str, Any], changes: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:
+    """The values that change. Each dataclass is replaced once, so that its fields are checked together."""
+    replaced = {}
+    for name in {path[0] for path in changes}:
+        value = changes.get((name,), values[name])
+        inner = {path[1:]: change for path, change in changes.items() if path[0] == name and path[1:]}
+        replaced[name] = dataclasses.replace(value, **_replaced(_settings(value), inner)) if inner else value
+    return replaced

@@ -1,0 +1,28 @@
+"""Turning the contents of an earlier checkpoint format into what the present one would hold."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sb3_fail.common.migrations import forward, lookahead, policy
+
+
+@dataclass
+class Saved:
+    """The contents of a checkpoint, before a model is built from them."""
+
+    algorithm: str
+    #: The format that the file was written in. Upgrading leaves it as it is.
+    format: int
+    #: The model's attributes.
+    data: dict[str, Any]
+    #: The policy's state dict.
+    policy: dict[str, Any]
+    #: The state dict of each training part.
+    training: dict[str, Any]
+
+
+def upgrade(saved: Saved) -> None:
+    """In place. Each step sees every algorithm's checkpoints, and leaves alone those that do not concern it."""
+    if saved.format < 3:
+        for step in policy, lookahead, forward:
+            step.upgrade(saved)

@@ -1,0 +1,10 @@
+"""FAIL, FAILStar and IFAIL in formats 1 and 2."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sb3_fail.common.migrations import Saved
+
+
+def upgrade(saved: "Saved") -> None:
+    """Their attributes and training parts have the same names in format 3."""
