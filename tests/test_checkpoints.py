@@ -111,13 +111,25 @@ def test_set_parameters_carries_the_whole_policy(algorithm):
     np.testing.assert_array_equal(*actions)
 
 
+def own_code(path):
+    """What a fixture was given that its file does not restore unasked."""
+    words = path.stem.split("-")
+    needs = {"IFAIL": {"expert": point_expert}, "features": {"features": np.square}}
+    needs["abstraction"] = {"discriminator": Tabular(np.sign, 16)}
+    return {name: value for word in words for name, value in needs.get(word, {}).items()}
+
+
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.zip")), ids=lambda path: path.stem)
 def test_checkpoints_of_every_format_from_both_stacks_act_alike_and_resume(path):
-    """Each was saved in mid-run by ``python -m tests.fixtures.make``, and must never be rewritten."""
-    algorithm = getattr(sb3_fail, path.stem.split("-")[0])
-    model = algorithm.load(path, vec_env(), **{"expert": point_expert} if algorithm is IFAIL else {})
-    with np.load(path.with_suffix(".npz")) as expected:
-        actions, _ = model.predict(expected["observations"], (expected["clock"],), deterministic=True)
+    """Each was saved in mid-run by the release that wrote its format, and must never be rewritten."""
+    algorithm, expected = getattr(sb3_fail, path.stem.split("-")[0]), dict(np.load(path.with_suffix(".npz")))
+    by_key = {name.split(".")[1]: values for name, values in expected.items() if name.startswith("observations.")}
+    env = vec_env(**json.loads(str(expected.get("task", "{}"))))
+    algorithm.load(path, **own_code(path)).save(upgraded := io.BytesIO())
+    for source in path, upgraded:
+        model = algorithm.load(source, **own_code(path))
+        actions, _ = model.predict(by_key or expected["observations"], (expected["clock"],), deterministic=True)
         np.testing.assert_allclose(actions, expected["actions"], atol=1e-4)
+    model = algorithm.load(path, env, **own_code(path))
     assert finished(model.learn(BUDGET - model.num_timesteps, reset_num_timesteps=False))
     assert all(th.isfinite(tensor).all() for tensor in weights(model).values())

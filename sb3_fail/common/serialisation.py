@@ -136,7 +136,8 @@ def _as_known(value: Any) -> tuple[str, Any] | None:
         return None
     if dataclasses.is_dataclass(value):
         return "record", [name, {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}]
-    return "record", [name, value._asdict() if hasattr(value, "_fields") else vars(value)]
+    fields = getattr(value, "_fields", None)
+    return "record", [name, vars(value) if fields is None else dict(zip(fields, value, strict=True))]
 
 
 def _as_pickle(value: Any) -> tuple[str, Any]:
