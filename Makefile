@@ -14,6 +14,7 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 # On the older SB3 and Gymnasium that imitation pins.
 test-imitation: .venv-imitation/installed
@@ -37,12 +38,12 @@ report: .venv/installed
 # imitation goes in without its pins, which would rule out the -v5 tasks. The packages before it are what it imports.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e ".[mujoco,robotics,hdf5,minari,dev]" datasets jsonpickle seals
+	$(BIN)/pip install -q -c constraints.txt -e ".[mujoco,robotics,hdf5,minari,video,onnx,dev]" \
+		sb3-contrib datasets jsonpickle seals
 	$(BIN)/pip install -q --no-deps imitation==1.0.1
 	touch $@
 
 .venv-imitation/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-imitation
-	.venv-imitation/bin/pip install -q $$(grep ^torch constraints.txt) mujoco==2.3.7 gymnasium-robotics==1.2.4 \
-		-e ".[imitation,hdf5,dev]"
+	.venv-imitation/bin/pip install -q $$(grep ^torch constraints.txt) -e ".[imitation,mujoco,robotics,hdf5,video,onnx,dev]"
 	touch $@
