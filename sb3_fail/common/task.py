@@ -1,14 +1,18 @@
 """What an algorithm reads off its environment and its demonstrations before it trains."""
 
+import warnings
 from collections.abc import Callable
-from numbers import Integral
+from contextlib import suppress
+from functools import cache
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
 from sb3_fail.demonstrations import Demonstrations, checks
+from sb3_fail.demonstrations.alignment import resample
 from sb3_fail.experience.batches import Episode, concatenate, take
 from sb3_fail.experience.transitions import Transitions
 from sb3_fail.rollouts.collector import Collector, time_limit_wrappers
@@ -46,14 +50,47 @@ def choose_horizon(given: Any, env: VecEnv | None, demos: Demonstrations | None)
     return limit or (None if demos is None else int(demos.lengths.max()))
 
 
-def check_fit(demos: Demonstrations, env: VecEnv, horizon: int | None, check_resets: bool) -> None:
-    """Refuse conformed demonstrations that stop short of the horizon, or begin where the environment does not."""
-    if horizon is not None:
-        checks.check_horizon(demos, horizon)
-    if check_resets:
+def step_seconds(env: VecEnv) -> float | None:
+    """How long a step lasts: the environment's ``dt``, or else one frame of its rendering; None if it does not say."""
+    if isinstance(env.unwrapped, SubprocVecEnv) and not hasattr(env, "has_attr"):
+        return None  # Before SB3 2.6, asking a worker for an attribute that it lacks ends the worker.
+    dt, fps = _attribute(env, "dt"), (_attribute(env, "metadata") or {}).get("render_fps")
+    if isinstance(dt, Real) and float(dt) > 0:
+        return float(dt)
+    return 1 / float(fps) if isinstance(fps, Real) and float(fps) > 0 else None
+
+
+def _attribute(env: VecEnv, name: str) -> Any:
+    with warnings.catch_warnings(), suppress(AttributeError, NotImplementedError):
+        warnings.simplefilter("ignore")  # Gymnasium 0.29 warns of every attribute that is read through a wrapper.
+        if not hasattr(env, "has_attr") or env.has_attr(name):
+            return env.get_attr(name, 0)[0]
+    return None
+
+
+def check_fit(
+    demos: Demonstrations, env: VecEnv, horizon: int | None, check_resets: bool, dt: float | None = None
+) -> None:
+    """Refuse conformed demonstrations that are out of bounds, have another rate, stop short or begin elsewhere.
+
+    :param dt: the seconds that a step lasts, in place of what the environment says.
+    """
+
+    @cache
+    def resets() -> Episode:
         collector = Collector(env, 1)
-        resets = [collector.reset() for _ in range(0, N_RESETS, env.num_envs)]
-        checks.check_resets(demos, concatenate(resets), env.observation_space)
+        return concatenate([collector.reset() for _ in range(0, N_RESETS, env.num_envs)])
+
+    # What the environment itself produced is in bounds, whatever its space declares.
+    recorded_here = "versions" in demos.metadata and demos.metadata.get("env_id") == getattr(env_spec(env), "id", None)
+    if not recorded_here:
+        checks.check_bounds(demos, env.observation_space, resets)
+    dt = step_seconds(env) if dt is None else dt
+    checks.check_rate(demos, dt, horizon)
+    if horizon is not None:
+        checks.check_horizon(demos if dt is None else resample(demos, dt), horizon)
+    if check_resets and not (demos.clips or demos.video):
+        checks.check_resets(demos, resets(), env.observation_space)
 
 
 def within_horizon(demos: Demonstrations, horizon: int) -> Episode:

@@ -1,119 +1,109 @@
-"""Whether demonstrations fit an environment: its observation space, its horizon and its resets."""
+"""Whether demonstrations fit an environment: its bounds, its rate, its horizon and its resets."""
 
-import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from sb3_fail.demonstrations import timing
+from sb3_fail.demonstrations.alignment import STEPS_PER_ROW
+from sb3_fail.demonstrations.conforming import RAW_DATA, conform, is_image, recorded_spaces
 from sb3_fail.demonstrations.container import Demonstrations
 from sb3_fail.demonstrations.episodes import first_true, locate
-from sb3_fail.experience.batches import Episode, layout, parts, stack, take
+from sb3_fail.experience.batches import Episode, parts
+
+__all__ = ["check_bounds", "check_horizon", "check_rate", "check_resets", "conform", "presumed_terminated"]
 
 # Environments overshoot their own Box a little, so refuse only what is out by this share of its width.
 BOUNDS_SLACK = 0.25
 # Twice the error of a table that was saved with two decimals.
 ROUNDING = 0.01
+# Five deviations of a sensor's noise that is 5% of a coordinate's deviation over the demonstrations.
+NOISE = 0.25
 # JPEG, which Minari uses, moves most pixels by less than this many grey levels, and few pixels by more.
 PIXEL_NOISE, NOISY_PIXEL_SHARE = 32, 0.02
 # Starts too rare to show in 64 resets all but never make up a quarter of the episodes, and three or more of them.
 STRANGE_SHARE, MIN_STRANGE = 0.25, 3
-RAW_DATA = "Pass raw observations, not normalised ones, in the environment's own order and units."
+# Data this many times longer or shorter than the horizon is unlikely to be whole episodes at the environment's rate.
+FAR_LONGER, FAR_SHORTER = 1.5, 4
 
 
-def conform(demos: Demonstrations, observation_space: spaces.Space) -> Demonstrations:
-    """The demonstrations with the keys, shapes and dtypes of the space, or a ValueError if they do not fit it."""
-    episodes, subspaces = _match_keys(demos, observation_space), _subspaces(observation_space)
-    fitted = {key: _fit([parts(e)[key] for e in episodes], space, key, demos) for key, space in subspaces.items()}
-    episodes = fitted.get(None) or [take(fitted, number) for number in range(len(demos))]
-    return Demonstrations(episodes, demos.terminated, demos.metadata)
+def check_bounds(demos: Demonstrations, observation_space: spaces.Space, reset: Callable[[], Episode]) -> None:
+    """Refuse conformed demonstrations far outside a Box, unless the environment's own resets lie outside it too.
 
-
-def _subspaces(space: spaces.Space) -> Mapping[Any, Any]:
-    return space.spaces if isinstance(space, spaces.Dict) else {None: space}
-
-
-def _match_keys(demos: Demonstrations, space: spaces.Space) -> list[Episode]:
-    found, wanted = parts(demos.episodes[0]).keys(), _subspaces(space).keys()
-    if found == wanted:
-        return demos.episodes
-    if None in found and (indices := _columns_by_key(demos.metadata.get("columns", []), list(wanted))):
-        return [{key: episode[:, chosen] for key, chosen in indices.items()} for episode in demos.episodes]
-    has = "are plain arrays" if None in found else f"have the keys {sorted(found)}"
-    needs = "are plain arrays" if None in wanted else f"have the keys {sorted(wanted)}"
-    raise ValueError(
-        f"The observations in episode 0 {has}, but the environment's {needs}. Give each episode the same form; "
-        "for a table, name the columns key_0, key_1, ... or pass columns={key: [names]}."
-    )
-
-
-def _columns_by_key(names: list[str], keys: list[str]) -> dict[str, list[int]] | None:
-    """Table columns such as goal_0, goal[1] or obs.goal.x by key, if that uses each column once and every key."""
-    patterns = {key: rf"(obs(ervations?)?[\W_])?{re.escape(key)}([\W_]*\d+\]?|[\W_][xyzw])?" for key in keys}
-    indices = {
-        key: [index for index, name in enumerate(names) if re.fullmatch(pattern, name, re.IGNORECASE)]
-        for key, pattern in patterns.items()
-    }
-    used = sorted(index for chosen in indices.values() for index in chosen)
-    return indices if all(indices.values()) and used == list(range(len(names))) else None
-
-
-def _fit(arrays: list[np.ndarray], space: Any, key: str | None, demos: Demonstrations) -> list[np.ndarray]:
-    low, high = _limits(space)
-    if (shaped := _reshape(arrays, space)) is None:
-        names = demos.metadata.get("columns")
-        remedy = f"Choose among the columns {names} with columns=." if names else "Pass a list of (T+1, ...) arrays."
-        raise ValueError(
-            f"Observations have shape {layout(arrays[0])} in {locate(0, key)}, but the environment's have shape "
-            f"{space.shape}. Were they recorded on this version of the task, with the same wrappers? {remedy}"
-        )
-    for number, array in enumerate(shaped):
-        wrong = (array < low) | (array > high)
-        if array.dtype.kind == "f" and space.dtype.kind != "f":
-            wrong |= array != np.round(array)
-        if wrong.any():
-            index = first_true(wrong)
+    :param reset: returns a few dozen real first observations. It is called only if it is needed.
+    """
+    for key, space, arrays in _recorded_parts(demos, observation_space):
+        if not isinstance(space, spaces.Box) or (place := _first_outside(arrays, space)) is None:
+            continue
+        resets = _recorded_resets(reset(), key, demos)
+        if ((resets >= space.low) & (resets <= space.high)).all():
+            number, index = place
             raise ValueError(
-                f"Found {array[index]:g} at {locate(number, key, index)}, which is outside {space}. {RAW_DATA}"
+                f"Found {arrays[number][index]:g} at {locate(number, key, index)}, where the observation space runs "
+                f"from {space.low[index[1:]]:g} to {space.high[index[1:]]:g}. {RAW_DATA} "
+                "If the environment's own observations go that far, widen its observation_space."
             )
-    return [np.ascontiguousarray(array, dtype=space.dtype) for array in shaped]
 
 
-def _reshape(arrays: list[np.ndarray], space: Any) -> list[np.ndarray] | None:
-    shape, wanted = arrays[0].shape[1:], space.shape
-    # A flat row does not say whether an image's channels came first or last.
-    flat = shape == (np.prod(wanted),) and not _is_image(space)
-    if flat or [n for n in shape if n != 1] == [n for n in wanted if n != 1]:
-        return [array.reshape(len(array), *wanted) for array in arrays]
-    for source, destination in [(-1, 1), (1, -1)]:
-        if len(shape) == 3 and np.moveaxis(arrays[0], source, destination).shape[1:] == wanted:
-            return [np.moveaxis(array, source, destination) for array in arrays]
+def _recorded_parts(demos: Demonstrations, space: spaces.Space) -> Iterator[tuple[Any, Any, list[np.ndarray]]]:
+    """The key, the space and each episode's array, for every part of the observation that was recorded."""
+    if not demos.video:
+        for key, subspace in recorded_spaces(space, demos.coordinates).items():
+            yield key, subspace, [parts(episode)[key] for episode in demos.episodes]
+
+
+def _recorded_resets(first_observations: Episode, key: str | None, demos: Demonstrations) -> np.ndarray:
+    resets = np.asarray(parts(first_observations)[key])
+    is_partial = key is None and demos.coordinates is not None
+    return resets.reshape(len(resets), -1)[:, list(demos.coordinates or ())] if is_partial else resets
+
+
+def _noise(arrays: list[np.ndarray]) -> Any:
+    """How far a sensor's noise may move each coordinate."""
+    return NOISE * np.concatenate(arrays).std(axis=0, dtype=float) if arrays[0].dtype.kind == "f" else 0.0
+
+
+def _first_outside(arrays: list[np.ndarray], space: spaces.Box) -> tuple[int, tuple[int, ...]] | None:
+    """The episode and the index of the first value that neither overshoot nor noise explains."""
+    low, high = space.low, space.high
+    if low.dtype.kind == "f":
+        low, high = low.astype(float), high.astype(float)
+        with np.errstate(over="ignore"):
+            # A range with one end has no width, so the size of that end stands in for it.
+            width = np.where(np.isfinite(high - low), high - low, 1 + np.minimum(abs(low), abs(high)))
+            slack = np.maximum(BOUNDS_SLACK * width, _noise(arrays)) + ROUNDING
+            low, high = low - slack, high + slack
+    for number, array in enumerate(arrays):
+        if (outside := (array < low) | (array > high)).any():
+            return number, first_true(outside)
     return None
 
 
-def _is_image(space: Any) -> bool:
-    return len(space.shape) == 3 and space.dtype == np.uint8
-
-
-def _limits(space: spaces.Space) -> tuple[Any, Any]:
-    """The lowest and highest values to accept."""
-    if isinstance(space, spaces.Discrete):
-        return space.start, space.start + space.n - 1
-    if isinstance(space, spaces.MultiDiscrete):
-        return space.start, space.start + space.nvec - 1
-    if isinstance(space, spaces.MultiBinary):
-        return 0, 1
-    if not isinstance(space, spaces.Box):
-        raise ValueError(f"{type(space).__name__} observations are not supported here. Use FlattenObservation.")
-    if space.low.dtype.kind != "f":
-        return space.low, space.high
-    low, high = space.low.astype(float), space.high.astype(float)
-    with np.errstate(over="ignore"):
-        # A range with one end has no width, so the size of that end stands in for it.
-        width = np.where(np.isfinite(high - low), high - low, 1 + np.minimum(abs(low), abs(high)))
-        slack = BOUNDS_SLACK * width + ROUNDING
-        return low - slack, high + slack
+def check_rate(demos: Demonstrations, dt: float | None, horizon: int | None = None) -> None:
+    """Refuse to take a row for a step of ``dt`` seconds (None if unknown) where a clock says otherwise."""
+    as_they_come = "If each row is one step after all, pass time_column=False."
+    if demos.times is not None and dt is None:
+        raise ValueError(
+            "The recording has times, but the environment does not say how long its steps last. "
+            f"Pass dt=, in seconds. {as_they_come}"
+        )
+    if (clock := demos.metadata.get(timing.CLOCK)) is None:
+        return
+    for interval in clock["intervals"]:
+        said = f"By {clock['column']!r}, the recording's rows are {interval:.4g} apart"
+        if dt is not None and not timing.agrees(interval, dt):
+            raise ValueError(
+                f"{said}, but a step of the environment lasts {dt:.4g} s. Pass time_unit= ('s', 'ms', 'us' or 'ns') "
+                f"or fps= to have it resampled, and dt= if a step lasts another time. {as_they_come}"
+            )
+        if dt is None and horizon is not None and demos.lengths.max() > FAR_LONGER * horizon:
+            raise ValueError(
+                f"{said}, and it has up to {demos.lengths.max()} steps for a horizon of {horizon}, so its rate may not "
+                f"be the environment's. Pass dt=, the seconds that a step lasts, with time_unit=. {as_they_come}"
+            )
 
 
 def check_horizon(demos: Demonstrations, horizon: int) -> None:
@@ -121,19 +111,27 @@ def check_horizon(demos: Demonstrations, horizon: int) -> None:
 
     One step short is accepted: many recorders drop the last observation, and that step is then missing data.
     """
+    if demos.clips:
+        return
     lengths = demos.lengths
+    # A resampled recording may have lost its last rows, and each of them stood for several steps.
+    forgiven = max(1, timing.DROPOUT_INTERVALS * demos.metadata.get(STEPS_PER_ROW, 0))
     longest = lengths == lengths.max()
     if demos.terminated is None:
         # Several episodes of one length are the mark of a time limit.
         may_have_terminated = len(demos) == 1 or not longest.all()
     else:
         may_have_terminated = bool(demos.terminated[longest].any())
-    if lengths.max() < horizon - 1 and not may_have_terminated:
-        raise ValueError(
-            f"The horizon is {horizon} steps, but the longest demonstration (episode {lengths.argmax()}) stops at "
-            f"row {lengths.max()}. Pass horizon={lengths.max()} or record longer episodes. If the task itself "
-            "ended them, say so with Demonstrations.load(source, terminated=True)."
-        )
+    problem = (
+        f"The horizon is {horizon} steps, but the longest demonstration (episode {lengths.argmax()}) stops at row "
+        f"{lengths.max()}. If these are pieces of longer episodes, pass clips=True to Demonstrations.load. "
+        "If the task itself ended them, pass terminated=True."
+    )
+    if lengths.max() < horizon - forgiven and not may_have_terminated:
+        raise ValueError(f"{problem} If the task is meant to last no longer, give the model horizon={lengths.max()}.")
+    if demos.terminated is None and FAR_SHORTER * lengths.max() < horizon:
+        # A task with a near goal has such episodes too, and only playing it well would tell the two apart.
+        warnings.warn(problem, stacklevel=2)
 
 
 def presumed_terminated(lengths: np.ndarray, horizon: int, can_terminate: bool) -> np.ndarray:
@@ -149,10 +147,12 @@ def check_resets(demos: Demonstrations, first_observations: Episode, observation
 
     A few among many are let through, because an environment may have rare starts that the sample missed.
     """
-    starts = parts(stack([take(episode, 0) for episode in demos.episodes]))
-    for key, space in _subspaces(observation_space).items():
-        ours, resets = starts[key], np.asarray(parts(first_observations)[key])
-        strange = _strange(ours.reshape(len(ours), -1), resets.reshape(len(resets), -1), space).reshape(ours.shape)
+    if demos.clips:
+        return
+    for key, space, arrays in _recorded_parts(demos, observation_space):
+        ours, resets = np.stack([array[0] for array in arrays]), _recorded_resets(first_observations, key, demos)
+        flat = ours.reshape(len(ours), -1), resets.reshape(len(resets), -1)
+        strange = _strange(*flat, np.ravel(_noise(arrays)), space).reshape(ours.shape)
         n_strange = strange.reshape(len(ours), -1).any(axis=1).sum()
         if n_strange > len(demos) / 2 or n_strange >= max(MIN_STRANGE, STRANGE_SHARE * len(demos)):
             number, *entry = first_true(strange)
@@ -161,33 +161,33 @@ def check_resets(demos: Demonstrations, first_observations: Episode, observation
                 f"{n_strange} of {len(demos)} episodes begin where this environment does not: found "
                 f"{ours[(number, *entry)]:g} at {locate(number, key, [0, *entry])}, where {len(resets)} resets gave "
                 f"{seen.min():g} to {seen.max():g}. {RAW_DATA} Check the version of the task too. "
-                "If the recordings start in mid-episode, pass check_resets=False."
+                "If the recordings start in mid-episode, pass clips=True; check_resets=False skips this check."
             )
 
 
-def _strange(starts: np.ndarray, resets: np.ndarray, space: Any) -> np.ndarray:
+def _strange(starts: np.ndarray, resets: np.ndarray, noise: np.ndarray, space: Any) -> np.ndarray:
     """Which entries of ``starts`` (n, d) are evidence that it was not drawn like ``resets`` (m, d)."""
     ordered = np.sort(resets, axis=0)
     if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
         outside = ~(starts[:, None] == resets).any(axis=1)
         held_out = (resets[:, None] == resets).sum(axis=1) == 1
     else:
-        tolerance = PIXEL_NOISE if _is_image(space) else ROUNDING
+        tolerance = PIXEL_NOISE if is_image(space) else ROUNDING
         low, next_low, next_high, high = ordered[[0, 1, -2, -1]].astype(float)
-        outside = _beyond(starts, low, high, tolerance)
+        outside = _beyond(starts, low, high, noise, tolerance)
         others_low = low + (resets == low) * (next_low - low)
         others_high = high + (resets == high) * (next_high - high)
-        held_out = _beyond(resets, others_low, others_high, tolerance)
+        held_out = _beyond(resets, others_low, others_high, noise, tolerance)
     # Contact forces, one-hot codes and pixels rest at one value and leave it rarely. How many of those a real
     # reset has out of the range of the other resets shows how many to forgive.
     resting = (resets == ordered[len(resets) // 2]).mean(axis=0) > 0.5
     for group in resting, ~resting:
-        forgiven = 2 * held_out[:, group].sum(axis=1).max() + _is_image(space) * NOISY_PIXEL_SHARE * group.size
+        forgiven = 2 * held_out[:, group].sum(axis=1).max() + is_image(space) * NOISY_PIXEL_SHARE * group.size
         outside[:, group] &= outside[:, group].sum(axis=1, keepdims=True) > forgiven
     return outside
 
 
-def _beyond(values: np.ndarray, low: np.ndarray, high: np.ndarray, tolerance: float) -> np.ndarray:
+def _beyond(values: np.ndarray, low: np.ndarray, high: np.ndarray, noise: np.ndarray, tolerance: float) -> np.ndarray:
     """Outside a sample's range by more than its width: about seven deviations, for 64 Gaussian draws."""
-    margin = high - low + tolerance
+    margin = np.hypot(high - low, noise) + tolerance
     return (values < low - margin) | (values > high + margin)

@@ -2,16 +2,17 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
-from sb3_fail.demonstrations import recording
-from sb3_fail.demonstrations.episodes import validate
+from sb3_fail.demonstrations import recording, timing
+from sb3_fail.demonstrations.episodes import Contents, validate
 from sb3_fail.demonstrations.readers import libraries, native, sources
 from sb3_fail.demonstrations.readers.options import Columns, Options
-from sb3_fail.experience.batches import Episode, count_rows, layout
+from sb3_fail.experience.batches import Episode, count_rows, layout, parts
 from sb3_fail.files import atomic_write
 
 
@@ -23,6 +24,13 @@ class Demonstrations:
         the end of the recording; None if that is not known. One bool stands for every episode, and says how
         those that stop before the horizon ended.
     :param metadata: anything that JSON can hold.
+    :param times: for each episode, the time of each row in seconds; None if a row is one of the environment's steps.
+        Rows that hold NaN are then left out, as short dropouts.
+    :param fps: rows a second, in place of ``times``.
+    :param coordinates: if only some of the observation was recorded, the flat indices that the columns hold, in
+        order. For Dict observations, the keys that were recorded.
+    :param clips: whether the episodes are pieces of any length, from anywhere in a real episode.
+    :param video: whether the episodes are uint8 (T+1, height, width, 3) pictures of the task, and not observations.
     """
 
     def __init__(
@@ -30,10 +38,28 @@ class Demonstrations:
         episodes: Sequence[Episode],
         terminated: bool | Sequence[bool] | np.ndarray | None = None,
         metadata: Mapping[str, Any] | None = None,
+        *,
+        times: Sequence[Any] | None = None,
+        fps: float | None = None,
+        coordinates: Iterable[int] | Iterable[str] | None = None,
+        clips: bool = False,
+        video: bool = False,
     ) -> None:
-        self.episodes = validate(episodes)
+        self.coordinates, self.clips, self.video = _as_coordinates(coordinates), bool(clips), bool(video)
+        self.episodes = _recorded(validate(episodes, times is not None or fps is not None), self.coordinates)
         self.terminated = _one_flag_each(terminated, len(self.episodes))
         self.metadata = _as_json(metadata or {})
+        self.times = timing.as_times(self.episodes, times, fps)
+        if self.video:
+            _check_frames(self.episodes, self.coordinates)
+        if self.times is not None:
+            self.metadata.pop(timing.CLOCK, None)
+            kept: Any = timing.without_dropouts(Contents.of(self))
+            self.episodes, self.terminated, self.times = kept.episodes, kept.terminated, kept.times
+
+    def replace(self, **changes: Any) -> "Demonstrations":
+        """A copy with other values for some of the constructor's arguments."""
+        return Demonstrations(**Contents.of(self)._asdict() | changes)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -46,16 +72,22 @@ class Demonstrations:
     def __getitem__(self, which: int | slice | Sequence[int] | np.ndarray) -> "Demonstrations":
         chosen = np.atleast_1d(np.arange(len(self))[which])
         terminated = None if self.terminated is None else self.terminated[chosen]
-        return Demonstrations([self.episodes[number] for number in chosen], terminated, self.metadata)
+        times = None if self.times is None else [self.times[number] for number in chosen]
+        return self.replace(episodes=[self.episodes[number] for number in chosen], terminated=terminated, times=times)
 
     def __repr__(self) -> str:
         shortest, longest = self.lengths.min(), self.lengths.max()
         steps = f"{shortest} to {longest}" if shortest < longest else longest
+        kind, unit = "clip" if self.clips else "episode", "steps" if self.times is None else "intervals"
         facts = [
-            f"{len(self)} episode{'s' * (len(self) > 1)} of {steps} steps",
-            f"observations of shape {layout(self.episodes[0])}",
+            f"{len(self)} {kind}{'s' * (len(self) > 1)} of {steps} {unit}",
+            f"{'video frames' if self.video else 'observations'} of shape {layout(self.episodes[0])}",
             "endings unknown" if self.terminated is None else f"{self.terminated.sum()} terminated",
         ]
+        if self.times is not None:
+            facts.insert(1, f"{sum(times[-1] for times in self.times):.4g} s in all")
+        if self.coordinates is not None:
+            facts.append(f"coordinates {list(self.coordinates)}")
         if self.metadata.get("env_id"):
             facts.append(f"from {self.metadata['env_id']}")
         return f"Demonstrations({', '.join(facts)})"
@@ -66,7 +98,7 @@ class Demonstrations:
             with atomic_write(destination) as file:
                 self.save(file)
         else:
-            native.write(destination, self.episodes, self.terminated, _as_json(self.metadata))
+            native.write(destination, Contents.of(self)._replace(metadata=_as_json(self.metadata)))
 
     @classmethod
     def load(
@@ -80,8 +112,15 @@ class Demonstrations:
         decimal: Literal[".", ","] | None = None,
         encoding: str = "utf-8-sig",
         allow_pickle: bool = False,
+        time_unit: Literal["s", "ms", "us", "ns"] | None = None,
+        fps: float | None = None,
+        coordinates: Iterable[int] | Iterable[str] | None = None,
+        clips: bool = False,
+        video: bool = False,
     ) -> "Demonstrations":
-        """Read a file, a folder, arrays, a table, or the datasets of imitation, Minari and Hugging Face.
+        """Read a file, a folder, arrays, a table, a video, or the datasets of imitation, Minari and Hugging Face.
+
+        An option that does not apply to the source is refused.
 
         :param columns: the columns or arrays that hold the observations, in order; a dict of them for Dict spaces.
         :param episode_column: the column that says which episode a row belongs to.
@@ -90,9 +129,21 @@ class Demonstrations:
         :param decimal: the decimal mark of a text table, where its numbers leave that open.
         :param encoding: that of a text table.
         :param allow_pickle: whether to unpickle, which can run any code. Only for files that you trust.
+        :param time_unit: that of the time column, by which the rows are then resampled to the environment's steps.
+        :param fps: rows a second, where there is no time column; for a video, in place of its own time stamps.
+        :param coordinates: as for the constructor, and so are ``clips`` and ``video``.
         """
         found = sources.read(source, Options(columns, episode_column, time_column, decimal, encoding, allow_pickle))
-        return cls(found.episodes, found.terminated if terminated is None else terminated, found.metadata)
+        return cls(
+            found.episodes,
+            found.terminated if terminated is None else terminated,
+            found.metadata,
+            times=found.times,
+            fps=fps,
+            coordinates=found.coordinates if coordinates is None else coordinates,
+            clips=clips or found.clips,
+            video=video or found.video,
+        )
 
     def to_imitation(self) -> list[Any]:
         """The episodes as ``imitation`` trajectories, whose actions have shape (T, 0)."""
@@ -109,6 +160,45 @@ class Demonstrations:
         """
         played, metadata = recording.record(expert, env, n_episodes, seed, deterministic)
         return cls(played.episodes, played.terminated, metadata)
+
+
+def _as_coordinates(given: Any) -> tuple[Any, ...] | None:
+    if given is None:
+        return None
+    listed = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    are_indices = all(isinstance(each, Integral) and not isinstance(each, bool) and int(each) >= 0 for each in listed)
+    if not (are_indices or all(isinstance(each, str) for each in listed)) or not 0 < len(listed) == len(set(listed)):
+        raise ValueError(f"coordinates must be distinct indices from 0, or distinct keys, not {given!r:.80}.")
+    return tuple(map(int if are_indices else str, listed))
+
+
+def _recorded(episodes: list[Episode], coordinates: tuple[Any, ...] | None) -> list[Episode]:
+    """The episodes with only the keys that ``coordinates`` names, or a ValueError if it does not describe them."""
+    if coordinates is None:
+        return episodes
+    first = parts(episodes[0])
+    if isinstance(coordinates[0], int):
+        if (width := sum(array[0].size for array in first.values())) != len(coordinates):
+            raise ValueError(
+                f"coordinates= names {len(coordinates)} coordinates, but a row holds {width} numbers. "
+                "Name one for each, or choose among the columns with columns=."
+            )
+    elif None not in first:
+        if not set(coordinates) <= first.keys():
+            raise ValueError(f"coordinates={coordinates} must be among the keys that were recorded, {list(first)}.")
+        return [{key: episode[key] for key in coordinates} for episode in episodes]
+    return episodes
+
+
+def _check_frames(episodes: list[Episode], coordinates: tuple[Any, ...] | None) -> None:
+    if coordinates is not None:
+        raise ValueError("A video holds no coordinates of the observation. Leave coordinates= out.")
+    for number, frames in enumerate(episodes):
+        if isinstance(frames, Mapping) or frames.dtype != np.uint8 or frames.shape[3:] != (3,):
+            raise ValueError(
+                f"A video is a uint8 array of (frames, height, width, 3), but episode {number} has "
+                f"{getattr(frames, 'dtype', 'Dict')} frames of shape {layout(frames)}."
+            )
 
 
 def _one_flag_each(terminated: Any, n_episodes: int) -> np.ndarray | None:

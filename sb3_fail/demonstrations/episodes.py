@@ -13,6 +13,10 @@ from sb3_fail.experience.batches import Episode, concatenate, count_rows, layout
 MAX_BYTES = 8 * 2**30
 # Each episode is a Python object that is checked by itself; a million take several seconds.
 MAX_EPISODES = 1_000_000
+MISSING_VALUE = (
+    "Fill it in, or end the episode before it. Short runs of NaN are bridged in a recording whose rate is known, "
+    "from fps= or time_unit=."
+)
 
 
 class Contents(NamedTuple):
@@ -21,6 +25,15 @@ class Contents(NamedTuple):
     episodes: Sequence[Episode]
     terminated: Any = None
     metadata: dict[str, Any] | None = None
+    times: Sequence[Any] | None = None
+    coordinates: Any = None
+    clips: bool = False
+    video: bool = False
+
+    @classmethod
+    def of(cls, demos: Any) -> "Contents":
+        """From ``Demonstrations``, or anything else with ``episodes`` and some of its other attributes."""
+        return cls(**{name: getattr(demos, name) for name in cls._fields if hasattr(demos, name)})
 
 
 def unstack(stacked: Episode) -> list[Episode]:
@@ -45,6 +58,16 @@ def join(pieces: Sequence[Contents]) -> Contents:
     terminated = None if not flags or any(flag is None for flag in flags) else np.concatenate(flags)
     episodes = [episode for piece in pieces for episode in piece.episodes]
     return Contents(episodes, terminated, pieces[0].metadata if pieces else None)
+
+
+def side_by_side(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Arrays with equally many rows as one of (rows, d)."""
+    return np.concatenate([array.reshape(len(array), -1).T for array in arrays]).T
+
+
+def count_bytes(observations: Episode) -> int:
+    """An hdf5 dataset knows this before it is read."""
+    return sum(getattr(array, "nbytes", 0) for array in parts(observations).values())
 
 
 def locate(episode: int, key: str | None = None, index: Sequence[int] = ()) -> str:
@@ -77,7 +100,7 @@ def check_count(n_episodes: int) -> None:
         )
 
 
-def validate(episodes: Sequence[Episode]) -> list[Episode]:
+def validate(episodes: Sequence[Episode], allow_nan: bool = False) -> list[Episode]:
     """The episodes as arrays of finite numbers with one layout, or a ValueError that says where they are not."""
     if isinstance(episodes, (str, Mapping)):
         raise TypeError("Demonstrations() takes a list of episodes. Use Demonstrations.load() for a path or a dict.")
@@ -85,7 +108,7 @@ def validate(episodes: Sequence[Episode]) -> list[Episode]:
         raise ValueError("There are no episodes. Pass at least one, as an array with one row per observation.")
     check_count(len(episodes))
     converted = [_as_episode(episode, number) for number, episode in enumerate(episodes)]
-    check_size(sum(array.nbytes for episode in converted for array in parts(episode).values()))
+    check_size(sum(map(count_bytes, converted)))
     expected = layout(converted[0])
     for number, episode in enumerate(converted):
         if layout(episode) != expected:
@@ -93,7 +116,7 @@ def validate(episodes: Sequence[Episode]) -> list[Episode]:
                 f"Observations have shape {layout(episode)} in episode {number} but {expected} in episode 0. "
                 "Record every episode from the same environment."
             )
-        _check_rows(episode, number)
+        _check_rows(episode, number, allow_nan)
     return converted
 
 
@@ -132,7 +155,7 @@ def _as_array(values: Any, number: int, key: str | None) -> np.ndarray:
     return array
 
 
-def _check_rows(episode: Episode, number: int) -> None:
+def _check_rows(episode: Episode, number: int, allow_nan: bool) -> None:
     n_rows = count_rows(episode)
     if n_rows < 2:
         raise ValueError(
@@ -145,8 +168,6 @@ def _check_rows(episode: Episode, number: int) -> None:
                 f"There are {len(array)} rows in {locate(number, key)} but {n_rows} under its first key. "
                 "Give every key one row per observation."
             )
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            index = first_true(~np.isfinite(array))
-            raise ValueError(
-                f"Found {array[index]} at {locate(number, key, index)}. Fill it in, or end the episode before it."
-            )
+        if array.dtype.kind == "f" and (wrong := np.isinf(array) if allow_nan else ~np.isfinite(array)).any():
+            index = first_true(wrong)
+            raise ValueError(f"Found {array[index]} at {locate(number, key, index)}. {MISSING_VALUE}")

@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_fail.demonstrations import Demonstrations
-from sb3_fail.demonstrations.checks import check_horizon, check_resets, conform
+from sb3_fail.demonstrations.checks import check_bounds, check_horizon, check_resets, conform
 from sb3_fail.experience.batches import map_parts, stack, take
 
 N_RESETS, POOL = 64, 300
@@ -43,6 +43,7 @@ def check(name, seed, n_demos, change=lambda starts: starts):
     order = np.random.default_rng(seed).permutation(POOL)
     starts = map_parts(change, take(pool, order[-n_demos:]))
     demos = Demonstrations([take(starts, [number, number]) for number in range(n_demos)])
+    check_bounds(conform(demos, space), space, lambda: take(pool, order[:N_RESETS]))
     check_resets(conform(demos, space), take(pool, order[:N_RESETS]), space)
 
 
@@ -110,7 +111,7 @@ def test_conform_lays_data_out_as_the_space_has_it():
 )
 def test_conform_refuses_what_does_not_fit(data, space, message):
     with pytest.raises(ValueError, match=message):
-        conform(Demonstrations([data]), space)
+        check_bounds(conform(Demonstrations([data]), space), space, lambda: space.sample()[None])
 
 
 @pytest.mark.parametrize(

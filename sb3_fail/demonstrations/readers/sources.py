@@ -39,7 +39,7 @@ def read(source: Any, options: Options) -> Contents:
     if hasattr(source, "columns"):
         return _arrow().read_frame(source, options)
     if hasattr(source, "episodes") and hasattr(source, "terminated"):
-        return Contents(source.episodes, source.terminated, getattr(source, "metadata", None))
+        return Contents.of(source)
     if hasattr(source, "iterate_episodes"):
         return libraries.read_minari(source.storage, source.episode_indices)
     if hasattr(source, "observations") and hasattr(source, "terminations"):
