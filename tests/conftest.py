@@ -1,7 +1,7 @@
 import pytest
 import torch as th
 
-from sb3_fail.algorithms import lookahead_fail, step_games
+from sb3_fail.algorithms import step_games
 from sb3_fail.nn import cloning
 
 th.set_num_threads(1)
@@ -22,7 +22,6 @@ def little_effort(request, monkeypatch):
                     "ITERATIONS": 3,
                 },
             ),
-            (lookahead_fail, {"SHORTEST_ROUND": 40, "MODEL_UPDATES": 3, "POLICY_UPDATES": 2}),
             (cloning, {"DISTILLING_UPDATES": 3}),
         ]:
             for name, value in settings.items():

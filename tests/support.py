@@ -12,6 +12,10 @@ from sb3_fail.rollouts.playing import play
 
 POINT = "toys/Point-v0"
 BUDGET = 300
+# Most tests are about plumbing, for which a few updates of small networks do.
+LITTLE_EFFORT = {
+    LookaheadFAIL: {"round_steps": 40, "model_updates": 3, "policy_updates": 2, "model_width": 16, "n_paths": 8},
+}
 every_algorithm = pytest.mark.parametrize("algorithm", [FAIL, FAILStar, IFAIL, LookaheadFAIL])
 forward_algorithms = pytest.mark.parametrize("algorithm", [FAIL, FAILStar, IFAIL])
 
@@ -29,8 +33,9 @@ def point_expert(observation):
     return np.float32(np.clip(-4 * observation[-2:], -1, 1) * [5, 1] + [5, -2])
 
 
-def build(algorithm, env=None, task=None, policy="MlpPolicy", **kwargs):
+def build(algorithm, env=None, task=None, policy="MlpPolicy", full_effort=False, **kwargs):
     """A model on the point task with these options. Unless they are the default ones, IFAIL's expert acts at random."""
+    kwargs = kwargs if full_effort else LITTLE_EFFORT.get(algorithm, {}) | kwargs
     env = vec_env(**task or {}) if env is None else env
     if algorithm is IFAIL:
         kwargs.setdefault("expert", (lambda _: env.action_space.sample()) if task else point_expert)

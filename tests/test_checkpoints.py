@@ -43,7 +43,7 @@ def test_everything_is_restored(algorithm, tmp_path):
     model.save(tmp_path / "new" / "model")
     loaded = algorithm.load(tmp_path / "new" / "model.zip", vec_env(3), allow_pickle=True)
     assert same(weights(loaded), weights(model))
-    assert same(loaded.world.state_dict(), model.world.state_dict())
+    assert same(loaded.learner.world.state_dict(), model.learner.world.state_dict())
     assert (loaded.history, loaded._rng.random()) == (model.history, model._rng.random())
     if algorithm is not IFAIL:
         np.testing.assert_array_equal(loaded.demonstrations.episodes, model.demonstrations.episodes)

@@ -3,13 +3,13 @@
 import warnings
 
 import gymnasium as gym
-import numpy as np
 import pytest
 import torch as th
 
 from benchmarks.toys import SlipperyGrid
 from sb3_fail import FAIL, IFAIL, Demonstrations, LookaheadFAIL
 from sb3_fail.discriminators import Tabular
+from sb3_fail.lookahead.learner import Learner
 from sb3_fail.lookahead.world import WorldModel
 from sb3_fail.rollouts.playing import play
 from tests.support import POINT, build, forward_algorithms, record, score
@@ -20,7 +20,7 @@ GRID, TIMETABLE, TREE = "toys/SlipperyGrid-v0", "toys/Timetable-v0", "sb3_fail/B
 
 @forward_algorithms
 def test_defaults_learn_with_and_without_the_clock(algorithm):
-    model = build(algorithm, demonstrations=record(n_episodes=25)).learn(3000)
+    model = build(algorithm, full_effort=True, demonstrations=record(n_episodes=25)).learn(3000)
     assert score(model) > 0.9
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -31,14 +31,19 @@ def test_defaults_learn_with_and_without_the_clock(algorithm):
 def test_the_papers_estimator_learns(actions):
     task = {"actions": actions}
     model = build(
-        FAIL, task=task, demonstrations=record(n_episodes=100, **task), estimator="importance", n_rollouts=500
+        FAIL,
+        full_effort=True,
+        task=task,
+        demonstrations=record(n_episodes=100, **task),
+        estimator="importance",
+        n_rollouts=500,
     )
     assert score(model.learn(), **task) > 0.7
 
 
 def test_the_correction_rescues_a_useless_model_on_stochastic_dynamics(monkeypatch):
     monkeypatch.setattr(WorldModel, "forward", lambda self, states, features: states.clone())
-    monkeypatch.setattr(WorldModel, "fit", lambda *_: 0.0)
+    monkeypatch.setattr(Learner, "fit_model", lambda *_: {"prediction_loss": 0.0})
     model = FAIL("MlpPolicy", GRID, record(GRID, 100), warm_start="previous", n_rollouts=150, seed=0).learn()
     assert score(model, GRID) > 0.7
 
@@ -53,7 +58,7 @@ def test_the_correction_rescues_a_useless_model_on_stochastic_dynamics(monkeypat
     ],
 )
 def test_images_dicts_noise_and_experts_that_finish_early(algorithm, policy, task):
-    model = build(algorithm, task=task, policy=policy, demonstrations=record(n_episodes=40, **task))
+    model = build(algorithm, full_effort=True, task=task, policy=policy, demonstrations=record(n_episodes=40, **task))
     assert score(model.learn(6000), **task) > 0.85
 
 
@@ -85,13 +90,12 @@ def test_ifail_learns_with_no_demonstrations():
     assert score(IFAIL("MlpPolicy", GRID, expert=SlipperyGrid.expert, seed=0).learn(8000), GRID, 200) > 0.85
 
 
-def test_lookahead_returns_its_best_policy_and_stops_by_itself(monkeypatch):
-    monkeypatch.setattr("sb3_fail.algorithms.lookahead_fail.PATIENCE", 1)
+def test_lookahead_stops_by_itself_and_keeps_its_best_policy_through_another_call():
     model = LookaheadFAIL("MlpPolicy", POINT, record(n_episodes=25), seed=0).learn()
-    assert model.num_timesteps < 20_000
-    assert model.best_distance == min(entry.get("distance", np.inf) for entry in model.history)
+    assert model.num_timesteps < 5000
     best = model.policy.network.weights[0].clone()
-    model.lookahead.network.assign([-weight for weight in model.lookahead.network.weights])
-    model.learn(1000, reset_num_timesteps=False)
+    model.learner.network.assign([-weight for weight in model.learner.network.weights])
+    assert score(model.latest_policy) < 0.5
+    model.learn(250)
     assert th.equal(model.policy.network.weights[0], best)
     assert score(model) > 0.9

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import torch as th
 
-from sb3_fail.experience.transitions import Episodes, Transitions, importance_of_coordinates, join
-from sb3_fail.lookahead.witness import Tracker
-from sb3_fail.lookahead.world import ModelShape, WorldModel
+from sb3_fail.experience.transitions import Episodes, Transitions, join
+from sb3_fail.lookahead.learner import Learner
+from sb3_fail.lookahead.settings import LearnerSettings
+from sb3_fail.lookahead.view import View, importance_of_coordinates
+from sb3_fail.lookahead.witness import Witness
 from sb3_fail.nn.heads import Bounded
+from sb3_fail.nn.mlp import Mlp
 
 
 def episode(states, actions=None, first_step=0):
@@ -34,10 +37,11 @@ def test_rows_continue_only_within_an_episode_of_one_environment():
 def test_memory_reveals_a_hidden_velocity_from_episodes_shorter_than_the_span(remembers, low, high):
     rng = np.random.default_rng(0)
     seen, unseen = (join([pushed_mass(rng, n_steps) for n_steps in (2, 3, 9) * 60]) for _ in range(2))
-    world = WorldModel(1, Bounded(1), ModelShape(32, 2, 8, remembers, span=4), rng)
-    world.calibrate(seen, seen)
-    world.fit([seen], 300, 64, 1.0, rng)
-    assert low < world.error(unseen, world.recall(unseen, th.arange(unseen.size))) < high
+    settings = LearnerSettings(model_width=32, model_depth=2, inverse_width=8, model_memory=remembers, model_batch=64)
+    learner = Learner(Mlp([1, 1], rng), Bounded(1), 1, settings, rng)
+    learner.world.calibrate(seen, seen)
+    learner.fit_model([seen], 300, 4 / 3, rng)
+    assert low < learner.world.error(unseen) < high
 
 
 def test_constant_coordinates_and_rare_contacts_leave_the_scale_of_distances_alone():
@@ -47,8 +51,8 @@ def test_constant_coordinates_and_rare_contacts_leave_the_scale_of_distances_alo
 
     def weights_and_cost(states):
         expert = Episodes(episode(states))
-        metric = importance_of_coordinates(expert, slice(None))
-        return metric, Tracker(expert, metric, 500).cost(th.tensor(1.0))
+        view = View.of(expert, 0)
+        return view.metric, Witness(expert, view, 500).cost(th.tensor(1.0))
 
     plain, plain_cost = weights_and_cost(motion)
     padded, padded_cost = weights_and_cost(np.column_stack([motion, contact, np.zeros((501, 30))]))

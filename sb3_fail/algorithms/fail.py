@@ -21,5 +21,5 @@ class FAIL(ForwardTraining):
         return cls(policy, env, demonstrations, **paper_settings(1000, kwargs))
 
     def _train_stage(self, stage: Stage, rollouts: Episodes) -> None:
-        self._learn_the_world(stage, rollouts, self._expert_tracker)
-        self._solve(range(stage.step, stage.step + 1), rollouts, self._expert_tracker.expert)
+        self._learn_the_world(stage, rollouts, self.witness)
+        self._solve(range(stage.step, stage.step + 1), rollouts, self.witness.expert)

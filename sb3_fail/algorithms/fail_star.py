@@ -6,8 +6,8 @@ from sb3_fail.algorithms import plans
 from sb3_fail.algorithms.forward import ForwardTraining
 from sb3_fail.algorithms.paper import paper_settings
 from sb3_fail.algorithms.plans import Actor, Plan, Stage
-from sb3_fail.common.task import check_count
 from sb3_fail.experience.transitions import Episodes
+from sb3_fail.settings import check_count
 
 # The newest step plays this share of its iterations alone, and the rest in one batch with the earlier steps.
 ALONE = 0.5
@@ -45,12 +45,12 @@ class FAILStar(ForwardTraining):
         return plans.even_plan(self._horizon, self._actors, max(1, self.n_rollouts // self.n_rounds))
 
     def _train_stage(self, stage: Stage, rollouts: Episodes) -> None:
-        self._learn_the_world(stage, rollouts, self._expert_tracker)
+        self._learn_the_world(stage, rollouts, self.witness)
         self._solve(
             range(stage.step, stage.step + 1),
             rollouts,
-            self._expert_tracker.expert,
+            self.witness.expert,
             ALONE,
             warm=stage.actor == "policy",
         )
-        self._solve(range(stage.step + 1), rollouts, self._expert_tracker.expert, 1 - ALONE, warm=True)
+        self._solve(range(stage.step + 1), rollouts, self.witness.expert, 1 - ALONE, warm=True)

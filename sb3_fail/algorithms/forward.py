@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,18 +11,21 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_fail.algorithms import plans
 from sb3_fail.algorithms.plans import Actor, Plan, Stage
-from sb3_fail.algorithms.step_games import StepGames, make_discriminator
-from sb3_fail.common import task
+from sb3_fail.algorithms.step_games import GUIDE, StepGames, make_discriminator
 from sb3_fail.common.base import POLICY_NAMES, ObservationImitation
 from sb3_fail.common.checkpoints import Location
+from sb3_fail.common.states import States
 from sb3_fail.discriminators import Discriminator, Tabular
 from sb3_fail.experience.batches import Episode
 from sb3_fail.experience.transitions import Episodes, Transitions, join
-from sb3_fail.lookahead.witness import Tracker
+from sb3_fail.lookahead.exploration import noise_at
+from sb3_fail.lookahead.learner import Learner
+from sb3_fail.lookahead.witness import Witness
 from sb3_fail.nn.cloning import distil
 from sb3_fail.nn.mlp import run
 from sb3_fail.policies.stepwise import StepwisePolicy
 from sb3_fail.rollouts.collector import Behaviour
+from sb3_fail.settings import check_count
 
 # The model learns from the latest roll-ins and probes. These bound the memory and the size of a checkpoint.
 ROLL_INS_KEPT, PROBES_KEPT = 30_000, 30_000
@@ -76,30 +79,37 @@ class ForwardTraining(ObservationImitation):
     def _setup_model(self) -> None:
         self.discriminator = make_discriminator(self.discriminator, self.observation_space, self.features)
         if self.n_rollouts is not None:
-            self.n_rollouts = task.check_count("n_rollouts", self.n_rollouts)
+            self.n_rollouts = check_count("n_rollouts", self.n_rollouts)
         super()._setup_model()
 
     def _make_policy(self, rng: np.random.Generator, **options: Any) -> Any:
         return super()._make_policy(rng, horizon=self.horizon or 1)
 
-    def _feature_function(self) -> Callable[[Any], Any] | None:
-        return self.discriminator.features if isinstance(self.discriminator, Tabular) else self.features
-
-    def _count_features(self) -> int:
-        return self.discriminator.n_cells if isinstance(self.discriminator, Tabular) else super()._count_features()
+    def _make_states(self) -> States:
+        states, tabular = super()._make_states(), self.discriminator
+        if isinstance(tabular, Tabular):
+            self._n_features = tabular.n_cells
+            states = super()._make_states()
+            return States(states.encoder, self.device, tabular.features, tabular.n_cells)
+        return states
 
     def _setup_training(self, rng: np.random.Generator) -> None:
         assert isinstance(self.discriminator, Discriminator)
         settings = self.discriminator, self.estimator, self.solver, self.warm_start, self.n_iterations
-        self.games = StepGames(self.policy, self._n_states, self._n_features, *settings, rng).to(self.device)
-        self.world, self.plan = self.games.new_world(rng).to(self.device), Plan([])
+        self.learner = Learner(self.policy.new_network(rng), self.policy.head, self._states.width, GUIDE, rng).to(
+            self.device
+        )
+        self.games = StepGames(self.policy, self.learner, self._n_features or self._states.width, *settings).to(
+            self.device
+        )
+        self.plan, self._planned = Plan([]), self._planned and not self._scale_adopted
         self.rollout_buffer = self._new_buffer(1)
         self.roll_ins, self.probes = self._new_buffer(ROLL_INS_KEPT), self._new_buffer(PROBES_KEPT)
         self.scouts = self._new_buffer(plans.MOST_SCOUTING)
 
     def _encode_expert(self) -> None:
         super()._encode_expert()
-        self.games.metric.copy_(self._expert_tracker.metric)
+        self.games.metric.copy_(self.witness.view.metric)
         tabular = self.discriminator
         if isinstance(tabular, Tabular) and tabular.is_full and not self._planned:
             raise ValueError(
@@ -124,6 +134,8 @@ class ForwardTraining(ObservationImitation):
 
     def _plan(self, budget: int | None, restart: bool) -> int:
         resumed = self._collector is None
+        if restart:
+            self._collector = None
         another_pass = not self.plan.stages and self.n_rollouts is None and bool(budget)
         if restart or another_pass or not self._planned:
             self.plan, self._planned = self._new_plan(budget), True
@@ -169,7 +181,11 @@ class ForwardTraining(ObservationImitation):
         """Fill the rollout buffer. Returns False if the budget or a callback stopped that."""
         if not self.rollout_buffer.size():
             self.rollout_buffer.resize(Plan([stage]).cost(self.n_envs) + 1)
-        behaviour = self._exploring(self.games.guide.network) if stage.actor == "guide" else self._behaviour(stage)
+        behaviour = (
+            self._playing(self.learner.network, noise_at(0.6, self._n_updates))
+            if stage.actor == "guide"
+            else self._behaviour(stage)
+        )
         while self.plan.n_done < stage.n_rollouts or not self.rollout_buffer.size():
             if not self.collector.run_episodes(stage.step + 1, behaviour):
                 return False
@@ -209,22 +225,22 @@ class ForwardTraining(ObservationImitation):
     def _learn_from_scouts(self, rows: Transitions) -> None:
         """Whole episodes show the model where the first steps lead, before those steps are frozen."""
         self.scouts.add(rows)
-        self._record(**self.games.study(self.world, None, [self.scouts.rows], self._expert_tracker, self._rng))
+        self._record(**self.games.study(self.learner.world, None, [self.scouts.rows], self.witness, self._rng))
 
-    def _learn_the_world(self, stage: Stage, rollouts: Episodes, expert: Tracker | Transitions) -> None:
+    def _learn_the_world(self, stage: Stage, rollouts: Episodes, expert: Witness | Transitions) -> None:
         """Keep the stage's transitions, and fit the model and the guide to all that is known."""
         last = rollouts.rows.steps == stage.step
         self.probes.add(rollouts.rows.take(last))
         self.roll_ins.add(rollouts.rows.take(~last))
         known = [buffer.rows for buffer in (self.probes, self.roll_ins, self.scouts) if buffer.size()]
-        self._record(**self.games.study(self.world, stage.step, known, expert, self._rng))
+        self._record(**self.games.study(self.learner.world, stage.step, known, expert, self._rng))
 
     def _solve(
         self, steps: range, rollouts: Episodes, expert: Episodes, share: float = 1.0, warm: bool = False
     ) -> None:
         """Solve the games of these steps in a ``share`` of the iterations, from their own weights if ``warm``."""
         rate = self._learning_rate()
-        self._record(**self.games.solve(self.world, steps, rollouts, expert, share, warm, rate, self._rng))
+        self._record(**self.games.solve(self.learner.world, steps, rollouts, expert, share, warm, rate, self._rng))
         self.policy.n_trained.fill_(max(steps.stop, int(self.policy.n_trained)))
         # The newest step stands in for the clock-free policy, which is distilled only when it is wanted.
         self.policy.network.assign(self.policy.steps.select(steps[-1]))

@@ -70,7 +70,7 @@ class IFAIL(ForwardTraining):
                 return
             collected = self.collector.drain()
             self._fit_scale(collected.next_observations)
-            self.games.metric.copy_(self._comparison_metric(Episodes(self._transitions(collected))))
+            self.games.metric.copy_(self._states.view(Episodes(self._transitions(collected))).metric)
         super()._run(callback)
 
     def _behaviour(self, stage: Stage) -> Behaviour:

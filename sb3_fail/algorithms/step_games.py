@@ -10,19 +10,20 @@ import torch as th
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from sb3_fail.common.task import check_choice, check_count
 from sb3_fail.discriminators import DISCRIMINATORS, Discriminator, Tabular
 from sb3_fail.experience.batches import parts
 from sb3_fail.experience.transitions import Episodes, Snapshot, Transitions, join
 from sb3_fail.game.embedding import Embedding
 from sb3_fail.game.estimators import DoublyRobust, Importance, n_candidates
 from sb3_fail.game.solvers import SOLVERS, Game
-from sb3_fail.lookahead.learner import Lookahead
-from sb3_fail.lookahead.witness import Tracker
-from sb3_fail.lookahead.world import ModelShape, WorldModel
+from sb3_fail.lookahead.learner import Learner
+from sb3_fail.lookahead.settings import LearnerSettings
+from sb3_fail.lookahead.witness import Witness
+from sb3_fail.lookahead.world import WorldModel
 from sb3_fail.nn.heads import StochasticHead
 from sb3_fail.nn.mlp import run
 from sb3_fail.policies.stepwise import StepwisePolicy
+from sb3_fail.settings import check_choice, check_count
 
 ESTIMATORS, WARM_STARTS = ("doubly_robust", "importance"), ("guide", "previous", "none")
 GUIDED_ITERATIONS, ITERATIONS = 20, 100
@@ -35,14 +36,21 @@ GUIDED_PACE = 0.5
 UPTAKE_DECAY = 1.5
 DRIFT_STEPS = 4
 # A game asks about single states, so the model has no memory.
-MODEL_SHAPE, MODEL_BATCH = ModelShape(width=96, depth=2, inverse_width=64, remembers=False, span=1), 192
+GUIDE = LearnerSettings(
+    model_width=96,
+    model_depth=2,
+    inverse_width=64,
+    model_memory=False,
+    model_span=1,
+    model_batch=192,
+    model_rate=8e-3,
+    cloning_weight=3.0,
+)
 # Updates of the model at each step: a constant number, plus one that fades as what is new in each step does.
 STEADY_UPDATES, FADING_UPDATES, FADING_STEPS = 7, 45, 15
 SCOUTING_UPDATES = 150
 # The guide's updates are dearer, and get this share of that number.
 GUIDE_SHARE, GUIDE_RATE = 0.55, 7e-3
-# Lower than LookaheadFAIL's: with few updates at each step, the guide would otherwise just memorise.
-CLONING_WEIGHT = 3.0
 # Learning rates fall as the root of the step, over this.
 SETTLING_STEPS = 10
 # The probes of this many steps are the newest. The model and the guide see more of them.
@@ -81,14 +89,13 @@ class StepGames(nn.Module):
     def __init__(
         self,
         policy: StepwisePolicy,
-        n_states: int,
-        n_features: int,
+        guide: Learner,
+        n_compared: int,
         discriminator: Discriminator,
         estimator: str,
         solver: str,
         warm_start: str | None,
         n_iterations: int | None,
-        rng: np.random.Generator,
     ) -> None:
         super().__init__()
         check_choice("estimator", estimator, ESTIMATORS)
@@ -102,22 +109,22 @@ class StepGames(nn.Module):
         default_iterations = GUIDED_ITERATIONS if self.guided else ITERATIONS
         self.n_iterations = check_count("n_iterations", default_iterations if n_iterations is None else n_iterations)
         assert isinstance(policy.head, StochasticHead)
-        self.head, self.n_inputs, self.n_states = policy.head, policy.encoder.width, n_states
+        self.head, self.n_inputs = policy.head, policy.encoder.width
         self.discriminator, self.solver = discriminator, SOLVERS[solver]
-        # In a tuple, so that the policy's weights are not saved a second time.
-        self._borrowed = (policy.steps,)
-        self.guide = Lookahead(policy.new_network(rng), self.head, n_states, rng)
-        self.register_buffer("metric", th.ones(n_features or n_states))
+        # In a tuple, so that their weights are not saved a second time.
+        self._borrowed, self._guide = (policy.steps,), (guide,)
+        self.register_buffer("metric", th.ones(n_compared))
 
-    def new_world(self, rng: np.random.Generator) -> WorldModel:
-        return WorldModel(self.n_states, self.head, MODEL_SHAPE, rng)
+    @property
+    def guide(self) -> Learner:
+        return self._guide[0]
 
     def study(
         self,
         world: WorldModel,
         step: int | None,
         known: list[Transitions],
-        expert: Tracker | Transitions,
+        expert: Witness | Transitions,
         rng: np.random.Generator,
     ) -> dict[str, float]:
         """Fit the model to what is ``known``, which begins with the probes, and then the guide. Returns what to log.
@@ -125,7 +132,7 @@ class StepGames(nn.Module):
         :param step: None while scouting.
         :param expert: whole demonstrations to track, or single transitions to clone.
         """
-        examples = expert.expert.rows if isinstance(expert, Tracker) else expert
+        examples = expert.expert.rows if isinstance(expert, Witness) else expert
         if not self.has_model or not known:
             return {}
         n_updates, pace, sources = SCOUTING_UPDATES, 1.0, known
@@ -135,11 +142,11 @@ class StepGames(nn.Module):
             newest = known[0].take((known[0].steps - step).abs() <= NEWEST_STEPS)
             sources = [*known, newest] if newest.size else known
         world.calibrate(examples, known[0])
-        error = world.fit(sources, n_updates, MODEL_BATCH, pace, rng)
-        if self.guided and isinstance(expert, Tracker):
+        error = self.guide.fit_model(sources, n_updates, pace, rng)["prediction_loss"]
+        if self.guided and isinstance(expert, Witness):
             visited = join([source.take(source.draw(N_GUIDING_STATES, rng)) for source in sources])
             n_updates, rate = int(GUIDE_SHARE * n_updates), pace * GUIDE_RATE
-            self.guide.improve(world, expert, visited, CLONING_WEIGHT, n_updates, rate, rng)
+            self.guide.improve(expert, visited, n_updates, rate, 1.0, rng)
         elif self.guided:
             rows = examples.at_most(N_GUIDING_STATES, rng)
             states = rows.states[:, : self.n_inputs]

@@ -1,7 +1,7 @@
 """The SB3 glue that all four algorithms share."""
 
+import copy
 import inspect
-import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -14,28 +14,23 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 
 from sb3_fail.common import task
 from sb3_fail.common.buffers import PropensityBuffer
-from sb3_fail.common.checkpoints import Checkpointed
+from sb3_fail.common.expert import WithExpert
 from sb3_fail.common.logs import Logged
-from sb3_fail.demonstrations import Demonstrations, checks
-from sb3_fail.demonstrations.bundled import bundled
+from sb3_fail.common.states import States
+from sb3_fail.common.threads import limited_threads
 from sb3_fail.experience.batches import Episode, take
-from sb3_fail.experience.transitions import Episodes, Transitions, importance_of_coordinates
-from sb3_fail.lookahead.witness import Tracker
-from sb3_fail.lookahead.world import WorldModel
 from sb3_fail.nn.mlp import Mlp, in_numpy
 from sb3_fail.policies.encoders import Scaler, apply_features, to_numpy
 from sb3_fail.policies.shared import Normalisation, SharedPolicy
-from sb3_fail.rollouts.collector import Behaviour, Collected, Collector
-from sb3_fail.rollouts.vec_envs import env_spec
+from sb3_fail.rollouts.collector import Behaviour, Collector
+from sb3_fail.settings import check_count
 
-# Exploration noise begins at this, and falls as the number of rounds to this power.
-FIRST_NOISE, NOISE_DECAY = 0.6, 0.65
 POLICY_NAMES = "MlpPolicy", "CnnPolicy", "MultiInputPolicy"
 
 Self = TypeVar("Self", bound="ObservationImitation")
 
 
-class ObservationImitation(Checkpointed, Logged):
+class ObservationImitation(WithExpert, Logged):
     """An algorithm that learns from an expert's observations. The arguments not listed here are SB3's.
 
     :param demonstrations: anything that ``Demonstrations.load`` takes. By default, the set bundled for the environment.
@@ -43,13 +38,13 @@ class ObservationImitation(Checkpointed, Logged):
         none, the length of the longest demonstration.
     :param features: from one observation to the vector in which learner and expert are compared.
     :param check_resets: whether to refuse demonstrations that begin where the environment does not.
+    :param n_threads: for PyTorch and NumPy during ``learn``. By default one, unless you have set PyTorch's own.
     :param device: the CPU by default, since the networks are small and every step waits for one.
     """
 
     policy: SharedPolicy
-    world: WorldModel
-    _training_parts: tuple[str, ...] = ("world", "_feature_scaler")
-    _transient: tuple[str, ...] = ("_collector", "_tracker")
+    _training_parts: tuple[str, ...] = ("learner", "_feature_scaler")
+    _transient: tuple[str, ...] = ("_collector", "_states", "_witness", "_prepared")
 
     def __init__(
         self,
@@ -60,6 +55,7 @@ class ObservationImitation(Checkpointed, Logged):
         horizon: int | None = None,
         features: Callable[[Any], Any] | None = None,
         check_resets: bool = True,
+        n_threads: int | None = None,
         learning_rate: float | Schedule,
         policy_kwargs: dict[str, Any] | None = None,
         stats_window_size: int = 100,
@@ -81,14 +77,13 @@ class ObservationImitation(Checkpointed, Logged):
             support_multi_env=True,
             seed=seed,
         )
-        self.demonstrations, self.horizon = demonstrations, horizon
-        self.features, self.check_resets = features, check_resets
-        self.history = []
-        self._scaled, self._n_features = False, 0
+        self._init_expert(demonstrations)
+        self.horizon, self.features, self.check_resets, self.n_threads = horizon, features, check_resets, n_threads
+        self.history, self._n_features = [], 0
+        self._policy_defaults: dict[str, Any] = {}
         self._rng: np.random.Generator = None  # type: ignore[assignment]
         self._normalisation: Normalisation | None = None
         self._collector: Collector | None = None
-        self._tracker: Tracker | None = None
         if policy == "CnnPolicy" and env is not None and not is_image_space(self.observation_space):
             raise ValueError(f'"CnnPolicy" needs images (uint8, 0 to 255), not {self.observation_space}.')
         if _init_setup_model:
@@ -101,6 +96,7 @@ class ObservationImitation(Checkpointed, Logged):
     def _setup_model(self) -> None:
         """Runs after construction and after loading, so settings are checked here."""
         self._setup_lr_schedule()
+        self.n_threads = None if self.n_threads is None else check_count("n_threads", self.n_threads)
         if self._rng is None:
             self.set_random_seed(self.seed)
             self._rng = self._rng or np.random.default_rng(np.random.randint(2**31))
@@ -108,14 +104,13 @@ class ObservationImitation(Checkpointed, Logged):
             # A resumed run must not meet the same resets again.
             super().set_random_seed(None if self.seed is None else (self.seed + self.num_timesteps) % 2**31)
         if self.demonstrations is not None:
-            self.demonstrations = checks.conform(Demonstrations.load(self.demonstrations), self.observation_space)
+            self.demonstrations = self._conform(self.demonstrations)
         self.horizon = task.choose_horizon(self.horizon, self.env, self.demonstrations)
         # Loading overwrites these initial weights, and must leave the training generator where it was.
         rng = np.random.default_rng(self._rng.integers(2**31) if not self._scaled else self.seed)
         self.policy = self._make_policy(rng).to(self.device)
         self._follow_normalisation()
-        self._n_features = self._n_features or self._count_features()
-        self._feature_scaler = Scaler(self._n_features)
+        self._states = self._make_states()
         self._setup_training(rng)
 
     @abstractmethod
@@ -127,10 +122,21 @@ class ObservationImitation(Checkpointed, Logged):
         if self.policy_class in self.policy_aliases.values() and (unknown := self.policy_kwargs.keys() - set(known)):
             raise ValueError(f"policy_kwargs cannot hold {', '.join(sorted(unknown))}; it takes {', '.join(known)}.")
         policy_class: Any = self.policy_class
-        return policy_class(self.observation_space, self.action_space, rng, **self.policy_kwargs | options)
+        chosen = {name: value for name, value in self.policy_kwargs.items() if value is not None}
+        policy = policy_class(
+            self.observation_space, self.action_space, rng, **self._policy_defaults | chosen | options
+        )
+        if self.policy_class in self.policy_aliases.values():
+            # Saved, so that a checkpoint keeps its networks whatever the defaults become.
+            self._policy_defaults = {
+                name: getattr(policy, name) for name in {"net_arch", "activation_fn"} - set(chosen)
+            }
+        return policy
 
-    def _feature_function(self) -> Callable[[Any], Any] | None:
-        return self.features
+    def _make_states(self) -> States:
+        self._n_features = self._n_features or self._count_features()
+        self._feature_scaler = Scaler(self._n_features)
+        return States(self.policy.encoder, self.device, self.features, self._n_features, self._feature_scaler)
 
     def _count_features(self) -> int:
         if self.features is None:
@@ -140,13 +146,8 @@ class ObservationImitation(Checkpointed, Logged):
         assert self.env is not None
         return apply_features(self.features, take(Collector(self.env, 1).reset(), slice(1))).shape[1]
 
-    @property
-    def _n_states(self) -> int:
-        """A state is the policy's input, followed by any features."""
-        return self.policy.encoder.width + self._n_features
-
     def _new_buffer(self, size: int) -> PropensityBuffer:
-        return PropensityBuffer(size, self._n_states, self.action_space, self.device)
+        return PropensityBuffer(size, self._states.width, self.action_space, self.device)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -166,74 +167,22 @@ class ObservationImitation(Checkpointed, Logged):
             self._normalisation = Normalisation.of(self._vec_normalize_env)
         self.policy.normalisation = self._normalisation
 
-    # The expert
+    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
+        """As in SB3. Training goes on from the new weights, and with the scale of observations that they came with."""
+        before = copy.deepcopy(self.policy.encoder.state_dict())
+        super().set_parameters(*args, **kwargs)
+        if not all(th.equal(old, self.policy.encoder.state_dict()[name]) for name, old in before.items()):
+            # What was collected and modelled so far is in the old scale.
+            self._scale_adopted = True
+            self._forget_expert()
+            self._setup_training(self._rng)
+        self._adopt_policy()
 
-    def _prepare_expert(self) -> None:
-        """Find and check the demonstrations, and take the scale from them."""
-        assert self.env is not None
-        if self.demonstrations is None:
-            self.demonstrations = checks.conform(bundled(env_spec(self.env)), self.observation_space)
-            print(f"Using the bundled {self.demonstrations}. Pass demonstrations= to imitate your own expert.")
-        task.check_fit(self.demonstrations, self.env, self._horizon, self.check_resets)
-        if not self._scaled:
-            self._fit_scale(task.within_horizon(self.demonstrations, self._horizon))
-        self._encode_expert()
-
-    def _fit_scale(self, observations: Episode) -> None:
-        self.policy.encoder.fit(observations)
-        if self.features is not None:
-            self._feature_scaler.fit(apply_features(self.features, observations))
-        self._scaled = True
-
-    def _encode_expert(self) -> None:
-        assert self.demonstrations is not None
-        can_terminate = bool(self.world.can_terminate)
-        expert = Episodes(task.expert_transitions(self.demonstrations, self._horizon, self._states, can_terminate))
-        self._tracker = Tracker(expert, self._comparison_metric(expert), self._horizon)
-
-    @property
-    def _expert_tracker(self) -> Tracker:
-        assert self._tracker is not None
-        return self._tracker
-
-    def _comparison_metric(self, episodes: Episodes) -> th.Tensor:
-        """The weights of the coordinates that are compared: the features if there are any, and otherwise all."""
-        weights = importance_of_coordinates(episodes, slice(-self._n_features, None))
-        return weights if self.policy.encoder.standardise else th.ones_like(weights)
-
-    def _states(self, observations: Episode) -> th.Tensor:
-        states = self.policy.encoder.in_numpy()(observations)
-        if (function := self._feature_function()) is not None:
-            features = apply_features(function, observations)
-            states = np.hstack(
-                [states, features if self.features is None else self._feature_scaler.in_numpy()(features)]
-            )
-        return th.as_tensor(states, device=self.device)
-
-    def _transitions(self, collected: Collected) -> Transitions:
-        """Encode what was collected. The propensities are left as NaN."""
-        states, next_states = self._states(collected.observations), self._states(collected.next_observations)
-        if not next_states.sum().isfinite():
-            raise ValueError("The environment returned an observation with NaN or infinity.")
-        if collected.terminated.any() and not self.world.can_terminate:
-            self.world.can_terminate.fill_(True)
-            if self.demonstrations is not None:
-                self._encode_expert()
-        actions, steps, terminated = (
-            th.as_tensor(column, device=self.device)
-            for column in (collected.actions.astype(np.float32), collected.steps, collected.terminated)
-        )
-        return Transitions(states, actions, states.new_full(steps.shape, math.nan), next_states, steps, terminated)
+    def _adopt_policy(self) -> None:
+        """Let training go on from the policy's present weights."""
+        self.learner.network.assign(self.policy.network.weights)
 
     # Learning
-
-    @property
-    def _horizon(self) -> int:
-        if self.horizon is None:
-            raise ValueError(
-                "The environment states no time limit. Pass horizon=, the number of actions in an episode."
-            )
-        return self.horizon
 
     @property
     def collector(self) -> Collector:
@@ -256,26 +205,31 @@ class ObservationImitation(Checkpointed, Logged):
         """
         if self.env is None:
             raise ValueError("The model has no environment. Pass env= to load(), or call set_env().")
-        budget = None if total_timesteps is None else task.check_count("total_timesteps", total_timesteps, 0)
-        if self._tracker is None:
-            self._prepare_expert()
+        budget = None if total_timesteps is None else check_count("total_timesteps", total_timesteps, 0)
+        with limited_threads(self.n_threads):
+            log_name = tb_log_name or type(self).__name__
+            callback = self._begin(budget, callback, log_name, reset_num_timesteps, progress_bar)
+            total_timesteps, self._log_interval = self._total_timesteps, log_interval
+            callback.on_training_start(locals(), globals())
+            self._run(callback)
+            callback.on_training_end()
+        return self
+
+    def _begin(self, budget: int | None, callback: Any, log_name: str, restart: bool, progress_bar: bool) -> Any:
+        """Everything up to the first step. Returns the callback, set up."""
+        assert self.env is not None
+        self._prepare_expert()
         if (limit := task.time_limit(self.env)) is not None and limit < self._horizon:
             raise ValueError(f"The horizon is {self.horizon}, but the environment stops episodes after {limit} steps.")
-        budget = self._plan(budget, reset_num_timesteps)
-        if reset_num_timesteps:
-            self._collector, self.history = None, []
-        # SB3 resets the environments if it has no last observation, which would end the episodes under way.
+        budget = self._plan(budget, restart)
+        if restart:
+            self._restart_counts(log_name)
+        # SB3 resets the environments on a restart, which would end the episodes under way, or with no last observation.
         self._last_obs = None if self._collector is None else self._last_obs
-        total_timesteps, callback = self._setup_learn(
-            budget, callback, reset_num_timesteps, tb_log_name or type(self).__name__, progress_bar
-        )
-        self._log_interval = log_interval
+        _, callback = self._setup_learn(budget, callback, False, log_name, progress_bar)
         self.collector.attach(partial(self._on_step, callback), callback)
         self.collector.stopped = budget == 0
-        callback.on_training_start(locals(), globals())
-        self._run(callback)
-        callback.on_training_end()
-        return self
+        return callback
 
     @abstractmethod
     def _plan(self, budget: int | None, restart: bool) -> int:
@@ -285,14 +239,14 @@ class ObservationImitation(Checkpointed, Logged):
     def _run(self, callback: Any) -> None:
         """Collect and train until the collector stops or nothing is left to do."""
 
-    def _exploring(self, trained: Mlp) -> Behaviour:
-        """Play a shared network, with noise that falls from round to round."""
+    def _playing(self, trained: Mlp, noise: float) -> Behaviour:
+        """Play a shared network's greedy actions, with noise."""
         encode, head, decode, rng = self.policy.encoder.in_numpy(), self.policy.head, self.policy.decode, self._rng
         network = in_numpy([to_numpy(weight) for weight in trained.weights], trained.activation)
-        noise = FIRST_NOISE / (1 + self._n_updates) ** NOISE_DECAY
 
         def behaviour(observations: Episode, _: int) -> tuple[np.ndarray, np.ndarray]:
-            actions = head.explore(network(encode(observations)), noise, rng)
+            outputs = network(encode(observations))
+            actions = head.explore(outputs, noise, rng) if noise else head.greedy(outputs)
             return actions, decode(actions)
 
         return behaviour

@@ -26,11 +26,8 @@ class PropensityBuffer(BaseBuffer):
 
     def add(self, rows: Transitions) -> None:  # type: ignore[override]
         rows = rows.take(slice(-self.buffer_size, None))
-        if self._storage is None:
-            shapes = ((self.buffer_size, *column.shape[1:]) for column in rows)
-            self._storage = Transitions(
-                *(c.new_empty(s, device=self.device) for c, s in zip(rows, shapes, strict=True))
-            )
+        self._reserve(min(self.size() + rows.size, self.buffer_size), rows)
+        assert self._storage is not None
         n_before_end = min(rows.size, self.buffer_size - self.pos)
         for stored, column in zip(self._storage, rows, strict=True):
             stored[self.pos : self.pos + n_before_end] = column[:n_before_end]
@@ -38,6 +35,16 @@ class PropensityBuffer(BaseBuffer):
                 stored[: rows.size - n_before_end] = column[n_before_end:]
         self.full = self.full or self.pos + rows.size >= self.buffer_size
         self.pos = (self.pos + rows.size) % self.buffer_size
+
+    def _reserve(self, n_rows: int, like: Transitions) -> None:
+        """Memory is taken as it is needed, with room to double."""
+        if self._storage is not None and self._storage.size >= n_rows:
+            return
+        capacity = min(2 * n_rows, self.buffer_size)
+        larger = Transitions(*(c.new_empty(capacity, *c.shape[1:], device=self.device) for c in like))
+        for new, old in zip(larger, self.rows, strict=True) if self._storage is not None else ():
+            new[: len(old)] = old
+        self._storage = larger
 
     def latest(self, n: int) -> Transitions:
         """A copy of the last n transitions, or of all if there are fewer, oldest first."""

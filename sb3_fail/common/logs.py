@@ -3,7 +3,7 @@
 import time
 
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.utils import safe_mean
+from stable_baselines3.common.utils import configure_logger, safe_mean
 
 
 class Logged(BaseAlgorithm):
@@ -13,10 +13,17 @@ class Logged(BaseAlgorithm):
     history: list[dict[str, float]]
     _log_interval: int | None
 
-    def _learning_rate(self) -> float:
-        self._update_current_progress_remaining(
-            min(self.num_timesteps, self._total_timesteps), self._total_timesteps or 1
-        )
+    def _restart_counts(self, log_name: str) -> None:
+        """What ``reset_num_timesteps=True`` does in SB3, but for resetting the environments."""
+        self.num_timesteps, self.ep_info_buffer, self.history = 0, None, []
+        if self.tensorboard_log is not None and not self._custom_logger:
+            # Begins a new TensorBoard run, which SB3 then continues.
+            configure_logger(0, self.tensorboard_log, log_name).close()
+
+    def _learning_rate(self, steps_ago: int = 0) -> float:
+        """The schedule's rate for data whose collection began so long ago. A rate that ends at 0 thus wastes none."""
+        steps = min(max(self.num_timesteps - steps_ago, 0), self._total_timesteps)
+        self._update_current_progress_remaining(steps, self._total_timesteps or 1)
         rate = self.lr_schedule(self._current_progress_remaining)
         self.logger.record("train/learning_rate", rate)
         return rate

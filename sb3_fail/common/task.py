@@ -1,38 +1,22 @@
 """What an algorithm reads off its environment and its demonstrations before it trains."""
 
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
-import numpy as np
-import torch as th
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
 from sb3_fail.demonstrations import Demonstrations, checks
 from sb3_fail.demonstrations.alignment import resample
-from sb3_fail.experience.batches import Episode, concatenate, take
-from sb3_fail.experience.transitions import Transitions
+from sb3_fail.experience.batches import Episode, concatenate
 from sb3_fail.rollouts.collector import Collector, time_limit_wrappers
 from sb3_fail.rollouts.vec_envs import env_spec
+from sb3_fail.settings import check_count
 
 # Real first observations that the demonstrations' are compared with.
 N_RESETS = 64
-
-
-def check_count(name: str, value: Any, smallest: int = 1) -> int:
-    """Accept whole numbers, 1e5 included."""
-    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
-    if isinstance(value, bool) or not whole or value < smallest:
-        raise ValueError(f"{name} must be a whole number of at least {smallest}, not {value!r}.")
-    return int(value)
-
-
-def check_choice(name: str, value: Any, choices: Any) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def time_limit(env: VecEnv) -> int | None:
@@ -91,27 +75,3 @@ def check_fit(
         checks.check_horizon(demos if dt is None else resample(demos, dt), horizon)
     if check_resets and not (demos.clips or demos.video):
         checks.check_resets(demos, resets(), env.observation_space)
-
-
-def within_horizon(demos: Demonstrations, horizon: int) -> Episode:
-    """Every observation up to the horizon, in one batch."""
-    return concatenate([take(episode, slice(horizon + 1)) for episode in demos.episodes])
-
-
-def expert_transitions(
-    demos: Demonstrations, horizon: int, encode: Callable[[Episode], th.Tensor], can_terminate: bool
-) -> Transitions:
-    """The demonstrations as transitions without actions."""
-    lengths = np.minimum(demos.lengths, horizon)
-    if demos.terminated is None:
-        ended = checks.presumed_terminated(lengths, horizon, can_terminate)
-    else:
-        ended = demos.terminated & (lengths < horizon)
-    states = encode(within_horizon(demos, horizon))
-    episode = np.repeat(np.arange(len(demos)), lengths)
-    rows = np.arange(len(episode)) + episode
-    steps = rows - (np.cumsum(lengths + 1) - lengths - 1)[episode]
-    terminated = ended[episode] & (steps == lengths[episode] - 1)
-    nothing = states.new_empty(len(rows), 0)
-    flags = (th.as_tensor(column, device=states.device) for column in (steps, terminated))
-    return Transitions(states[rows], nothing, nothing, states[rows + 1], *flags)

@@ -7,10 +7,6 @@ import numpy as np
 import torch as th
 from torch import Tensor
 
-# Coordinates that barely move, such as a goal, count as if they moved by this many deviations a step.
-SLOWEST_CHANGE = 0.03
-# No coordinate counts as having settled more tightly than this many deviations.
-TIGHTEST_SPREAD = 0.05
 # In deviations: the mean distance from its mean of a coordinate that leaves one value in 2% of steps, and the change
 # per step below which that is a smooth approach to the value, not a jump.
 RARE, SMOOTH = 0.28, 0.3
@@ -94,20 +90,3 @@ class Episodes:
             chosen = (present + th.as_tensor(rng.random(len(self)), device=rows.device)).topk(limit).indices
             live, present, rows = (table.gather(1, chosen) for table in (live, present, rows))
         return Snapshot(self.rows.take(rows), live, present / present.sum(1, keepdim=True).clamp_min(1))
-
-
-def importance_of_coordinates(episodes: Episodes, compared: slice) -> Tensor:
-    """Weights for comparing standardised states, with mean square 1 over the coordinates that vary.
-
-    Slow coordinates (poses) count for more than jittery ones (velocities). So do those that settle in the second
-    half of the episodes (the distance to a goal), against those that stay spread out (the goal). One that is nearly
-    always the same (a rare contact) counts for 1 over its whole range.
-    """
-    rows = episodes.rows
-    states, varies = rows.next_states[:, compared], rows.varying()[compared]
-    late = 2 * (rows.steps + 1) >= episodes.lengths.repeat_interleave(episodes.lengths)
-    spread = states[late].std(0, correction=0).clamp(TIGHTEST_SPREAD, 1)
-    spread = spread.where(states.std(0, correction=0) > TIGHTEST_SPREAD, 1)
-    weights = rows.change()[compared].clamp_min(SLOWEST_CHANGE).rsqrt() / spread
-    ranges = (states.amax(0) - states.amin(0)).clamp_min(1)
-    return th.where(varies, weights / weights[varies].square().mean().sqrt(), 1 / ranges)

@@ -1,6 +1,11 @@
-"""The policy update of LookaheadFAIL: follow the model for a few steps, and descend the witness along the way."""
+"""The learner: a model of the environment, and a policy that is trained to follow the expert within it.
+
+LookaheadFAIL and the forward algorithms' guide both drive it. It samples batches and descends the losses of
+``losses.py``; when to collect, and how much to train, is up to its driver.
+"""
 
 import copy
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,39 +14,28 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sb3_fail.experience.transitions import Transitions
-from sb3_fail.lookahead.witness import TRAINING_WINDOW, Tracker
-from sb3_fail.lookahead.world import WorldModel
+from sb3_fail.lookahead import losses, paths
+from sb3_fail.lookahead.settings import LearnerSettings
+from sb3_fail.lookahead.witness import STRAYED, Witness
+from sb3_fail.lookahead.world import Stretches, WorldModel
 from sb3_fail.nn.cloning import Student
 from sb3_fail.nn.heads import Head
 from sb3_fail.nn.mlp import Mlp
 from sb3_fail.nn.soap import Soap, decaying
 
-LOOKAHEAD = 10
-# Later imagined steps count for less in the distance, since the model's errors add up.
-DECAY = 0.95
-# Imagined paths in each update: half start from the learner's states, and half from the expert's.
-N_PATHS, N_CLONED = 128, 256
-DISCOUNT = 0.98
-# The cost-to-go learns slowly, which keeps it smooth enough to descend.
-VALUE_WIDTH, VALUE_RATE, TARGET_RATE = 64, 1e-3, 0.05
-# The weights of the cost-to-go, and of a penalty that keeps outputs from saturating.
-VALUE_WEIGHT, OUTPUT_PENALTY = 5.0, 0.01
-# Imagined steps are disturbed by this many times the model's error, so that the policy cannot rely on its details.
-DISTURBANCE = 1.0
-# The policy sees them blurred by this many times that error, which keeps it smooth and off unpredictable coordinates.
-BLUR = 4.0
-# Keeps the gradient of a distance finite at zero.
-SMOOTHING = 1e-4
-# This share of the paths goes on in the next update, unless they have strayed to a cost this high.
-CARRIED_SHARE, STRAYED = 0.5, 0.75
-# Their segments go on too, give or take this many steps, which saves searching again.
+Losses = dict[str, Tensor]
+# Each side's paths start from no more different states than this, since each of them needs a search.
+MAX_STARTS = 1536
+# The segments of a path that is carried on go on too, give or take this many steps, which saves searching again.
 SLIP = 2
-# No path's gradient may be longer than this many times the mean.
-GRADIENT_LIMIT = 1.5
+# A little above the cost of falling, so that the value keeps a gradient there.
+HIGHEST_VALUE = 1.5
+# An expert's row is cloned only if no row nearby is cheaper by more than this share of the half cost.
+CLONING_SLACK = 0.1
 
 
 class Starts(NamedTuple):
-    """Where n imagined paths begin: states, the model's memory, steps, and rows (n, m) of the expert's near them."""
+    """Where n imagined paths begin: states, the model's memory, steps, and rows (n, m) of the expert's to follow."""
 
     states: Tensor
     memory: Tensor
@@ -49,102 +43,162 @@ class Starts(NamedTuple):
     neighbours: Tensor
 
 
-class Lookahead(Student):
-    """The policy in training, and the learned cost-to-go of its distance to the expert."""
+class Assessment(NamedTuple):
+    """n imagined paths, their distances (K, n) to the expert, which of those are known, and their cost-to-go (n,)."""
 
-    def __init__(self, network: Mlp, head: Head, n_states: int, rng: np.random.Generator) -> None:
+    path: paths.Imagined
+    distances: Tensor
+    recorded: Tensor
+    cost_to_go: Tensor
+
+
+class Learner(Student):
+    """Holds the policy in training (``network``), the model, and the cost-to-go of the distance to the expert."""
+
+    def __init__(
+        self, network: Mlp, head: Head, n_states: int, settings: LearnerSettings, rng: np.random.Generator
+    ) -> None:
         super().__init__(network)
-        self.head, self.n_inputs = head, len(network.weights[0])
-        self.value = Mlp([n_states + 1, VALUE_WIDTH, VALUE_WIDTH, 1], rng)
+        self.head, self.settings, self.n_inputs = head, settings, len(network.weights[0])
+        self.world = WorldModel(n_states, head, settings, rng)
+        self.value = Mlp([n_states + 1, *[settings.value_width] * 2, 1], rng)
         self.value_target = copy.deepcopy(self.value).requires_grad_(False)
+        self.model_optimiser = Soap(self.world.dynamics.weights + self.world.inverse.weights)
+        self.terminal_optimiser = Soap(self.world.terminal.weights)
         self.value_optimiser = Soap(self.value.weights)
+
+    # The model
+
+    def fit_model(
+        self, sources: Sequence[Transitions], n_updates: int, pace: float, rng: np.random.Generator
+    ) -> dict[str, float]:
+        """Train on batches that draw equally from the sources. Returns the last losses.
+
+        :param pace: a factor on the learning rate.
+        """
+        rates, found = decaying(pace * self.settings.model_rate, n_updates), {}
+        for rate, batch in zip(rates, self.world.batches(sources, n_updates, rng), strict=True):
+            found = self.model_losses(batch)
+            self.model_optimiser.descend(found["prediction"] + found["inverse"], rate)
+            if "termination" in found:
+                self.terminal_optimiser.descend(found["termination"], rate)
+        return _logged(found)
+
+    def model_losses(self, batch: Stretches) -> Losses:
+        world, rows = self.world, batch.rows
+        features = world.head.features(rows.actions)
+        predicted = paths.replay(world, rows.states[0], batch.memory, features)
+        found = {
+            "prediction": losses.prediction(predicted, rows.next_states, world.unit, batch.unbroken),
+            "inverse": world.head.cloning_loss(world.explain(rows.take(0)), features[0]),
+        }
+        if world.can_terminate:
+            log_odds = world.terminal(rows.next_states)[..., 0]
+            found["termination"] = F.binary_cross_entropy_with_logits(log_odds, rows.terminated.float())
+        return found
+
+    # The policy
 
     def improve(
         self,
-        world: WorldModel,
-        tracker: Tracker,
+        witness: Witness,
         visited: Transitions,
-        cloning_weight: float,
         n_updates: int,
         rate: float,
+        cloning: float,
         rng: np.random.Generator,
-    ) -> float:
-        """Update the policy from states that it has ``visited``. Returns the last imagined distance.
+    ) -> dict[str, float]:
+        """Update the policy from states that it has ``visited``, and the expert's. Returns the last losses.
 
-        :param cloning_weight: that of agreeing with the expert's actions, as the model infers them.
+        :param cloning: a factor on the weight of agreeing with the expert's actions, as the model infers them.
         """
-        own_rows, expert_rows = (side.draw(n_updates * N_PATHS // 2, rng) for side in (visited, tracker.expert.rows))
-        own, expert = visited.take(own_rows), tracker.expert.rows.take(expert_rows)
-        near, own_memory = tracker.nearest(own, TRAINING_WINDOW, rng), world.recall(visited, own_rows)
-        expert_memory = world.recall(tracker.expert.rows, expert_rows)
-        batches = _deal(
-            Starts(own.states, own_memory, own.steps, near),
-            Starts(expert.states, expert_memory, expert.steps, expert_rows[:, None].expand_as(near)),
-            n_updates,
+        settings, n_each = self.settings, min(n_updates * (self.settings.n_paths // 2), MAX_STARTS)
+        own_rows, expert_rows = visited.draw(n_each, rng), witness.expert.rows.draw(n_each, rng)
+        own = self._starts(witness, visited, own_rows, rng)
+        expert = self._starts(witness, witness.expert.rows, expert_rows, rng)
+        expert.neighbours[:, 0] = expert_rows
+        examples = self._examples(witness, expert, expert_rows)
+        actions, error = self.world.infer_actions(examples), self.world.error(visited, own_rows)
+        weights = {"tracking": 1.0, "cost_to_go": settings.value_weight, "saturation": settings.saturation_weight}
+        weights["cloning"] = cloning * settings.cloning_weight
+        starts = self._deal(own, expert, rng)
+        for step_rate in decaying(rate, n_updates):
+            assessed, cloned = self.assess(witness, starts, error, rng), examples.draw(settings.n_cloned, rng)
+            found = self.policy_losses(assessed, examples.states[cloned], actions[cloned])
+            self.optimiser.descend(th.stack([weights[name] * loss for name, loss in found.items()]).sum(), step_rate)
+            found["value"] = self._fit_value(witness, starts, assessed.cost_to_go.detach(), step_rate / (rate or 1))
+            starts = self._carry_on(witness, starts, assessed, self._deal(own, expert, rng), rng)
+        distance = losses.along_paths(assessed.distances.detach(), assessed.recorded, settings.decay)
+        return _logged(found) | {"imagined_distance": float(distance)}
+
+    def policy_losses(self, assessed: Assessment, expert_states: Tensor, expert_actions: Tensor) -> Losses:
+        return {
+            "tracking": losses.tracking(assessed.distances, assessed.recorded, self.settings.decay),
+            "cost_to_go": assessed.cost_to_go.mean(),
+            "cloning": self.head.cloning_loss(self.network(expert_states[:, : self.n_inputs]), expert_actions),
+            "saturation": losses.saturation(assessed.path.outputs[..., : self.head.n_features]),
+        }
+
+    def assess(self, witness: Witness, starts: Starts, error: Tensor, rng: np.random.Generator) -> Assessment:
+        """Imagine the policy's paths, disturbed in proportion to the model's ``error`` (d,), and compare them."""
+        settings, world = self.settings, self.world
+        generator = th.Generator().manual_seed(int(rng.integers(2**63)))
+        shocks, blurs = th.randn(2, settings.lookahead, *starts.states.shape, generator=generator).to(error.device)
+        shocks, blurs = shocks * (settings.disturbance * error), blurs * (settings.blur * error * world.unit)
+        path = paths.imagine(
+            world, self.network, self.head, starts.states, starts.memory, shocks, blurs[..., : self.n_inputs]
         )
-        actions, error = world.infer_actions(expert), world.error(own, own_memory)
-        for i, step_rate in enumerate(decaying(rate, n_updates)):
-            states, _, steps, neighbours = batches[i]
-            path, memory, outputs = self._imagine(world, batches[i], error, rng)
-            distances, weights = self._match(tracker, path, neighbours)
-            cost_to_go = self._cost_to_go(world, tracker, path, distances, steps)
-            if i + 1 < n_updates:
-                ends = Starts(path[:, -1], memory, steps + LOOKAHEAD, neighbours)
-                _carry_on(tracker, ends, _on_course(world, tracker, path, distances), batches[i + 1], rng)
-            cloned = expert.draw(N_CLONED, rng)
-            loss = (distances.log1p() * weights).sum(1).mean() + VALUE_WEIGHT * cost_to_go.mean()
-            loss = loss + cloning_weight * self.head.cloning_loss(self._act(expert.states[cloned]), actions[cloned])
-            self.optimiser.descend(loss + OUTPUT_PENALTY * outputs.square().mean(), step_rate)
-            self._fit_value(states, steps / tracker.horizon, cost_to_go.detach(), step_rate / rate)
-        return float((distances.detach() * weights).sum(1).mean())
+        points, ahead = witness.view(path.states), th.arange(settings.lookahead, device=error.device)
+        followed = witness.choose(points.detach(), starts.neighbours)
+        targets, recorded = witness.segments(followed, ahead)
+        distances, endings = losses.distances(points, targets), None
+        tail = _value(self.value_target, path.states[-1], (starts.steps + settings.lookahead) / witness.horizon)
+        if world.can_terminate:
+            endings = world.terminal(path.states)[..., 0], witness.ending_cost(points, starts.steps)
+        costs = witness.cost(distances + witness.prices[followed])
+        cost_to_go = losses.cost_to_go(costs, tail.clamp(0, HIGHEST_VALUE), settings.discount, endings)
+        return Assessment(path, distances, recorded, cost_to_go)
 
-    def _act(self, states: Tensor) -> Tensor:
-        return self.network(states if states.shape[1] == self.n_inputs else states[:, : self.n_inputs])
+    def _fit_value(self, witness: Witness, starts: Starts, targets: Tensor, pace: float) -> Tensor:
+        loss = F.mse_loss(_value(self.value, starts.states, starts.steps / witness.horizon), targets)
+        self.value_optimiser.descend(loss, pace * self.settings.value_rate)
+        with th.no_grad():
+            th._foreach_lerp_(self.value_target.weights, self.value.weights, self.settings.target_rate)
+        return loss
 
-    def _imagine(
-        self, world: WorldModel, starts: Starts, error: Tensor, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Paths (n, K, d), the model's memory at their ends, and the policy's outputs along them."""
-        states, memory, path, outputs = starts.states, starts.memory, [], []
-        noise = th.randn(2, LOOKAHEAD, *states.shape, generator=th.Generator().manual_seed(int(rng.integers(2**63))))
-        shocks, blurs = noise.to(states.device) * error
-        for shock, blur in zip(DISTURBANCE * shocks, BLUR * world.unit * blurs, strict=True):
-            outputs.append(self._act(states + blur))
-            states, memory = world.step(states, memory, self.head.imagined(outputs[-1]), shock)
-            states.register_hook(_limit)
-            if memory.requires_grad:
-                memory.register_hook(_limit)
-            path.append(states)
-        return th.stack(path, 1), memory, th.stack(outputs)[..., : self.head.n_features]
+    # Where paths begin
 
-    def _match(self, tracker: Tracker, path: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
-        """Distances (n, K) to the closest of each path's candidate segments, and weights that sum to 1 along it."""
-        points, ahead = tracker.points(path), th.arange(LOOKAHEAD, device=path.device)
-        # Choosing by two points of each segment is nearly as good as by all, and far cheaper.
-        checked = slice(LOOKAHEAD // 2 - 1, None, LOOKAHEAD // 2)
-        misses = tracker.segments(neighbours, ahead[checked]).points - points.detach()[:, None, checked]
-        best = tracker.segments(neighbours.gather(1, misses.norm(dim=-1).sum(-1).argmin(1, True))[:, 0], ahead)
-        weights = DECAY**ahead * best.recorded
-        return ((points - best.points).square().sum(-1) + SMOOTHING).sqrt(), weights / weights.sum(1, keepdim=True)
+    def _starts(self, witness: Witness, source: Transitions, rows: Tensor, rng: np.random.Generator) -> Starts:
+        states = source.states[rows]
+        return Starts(states, self.world.recall(source, rows), source.steps[rows], witness.nearest(states, rng))
 
-    def _cost_to_go(
-        self, world: WorldModel, tracker: Tracker, path: Tensor, distances: Tensor, steps: Tensor
-    ) -> Tensor:
-        """(n,): the discounted average cost along each path and beyond it. Termination is absorbing."""
-        discounts = DISCOUNT ** th.arange(LOOKAHEAD + 1, device=path.device)
-        tail = _value(self.value_target, path[:, -1], (steps + LOOKAHEAD) / tracker.horizon).clamp(0, 1.5)
-        costs = th.cat([(1 - DISCOUNT) * tracker.cost(distances), tail[:, None]], 1) * discounts
-        if not world.can_terminate:
-            return costs.sum(1)
-        alive = F.logsigmoid(-world.terminal(path)[..., 0]).cumsum(1).exp()
-        ending = F.pad(alive[:, :-1], (1, 0), value=1.0) - alive
-        ending_costs = ending * discounts[:-1] * tracker.ending_cost(path, steps[:, None])
-        return (th.cat([alive, alive[:, -1:]], 1) * costs).sum(1) + ending_costs.sum(1)
+    def _examples(self, witness: Witness, expert: Starts, rows: Tensor) -> Transitions:
+        """The expert's rows that are worth cloning: not those, such as a wait, that have a cheaper way on nearby."""
+        saving = witness.prices[rows] - witness.surcharge(expert.states, expert.neighbours).amin(1)
+        return witness.expert.rows.take(rows[saving <= saving.min() + CLONING_SLACK * witness.half_cost])
 
-    def _fit_value(self, states: Tensor, progress: Tensor, targets: Tensor, pace: float) -> None:
-        self.value_optimiser.descend(F.mse_loss(_value(self.value, states, progress), targets), pace * VALUE_RATE)
-        for target, weight in zip(self.value_target.weights, self.value.weights, strict=True):
-            target.lerp_(weight.detach(), TARGET_RATE)
+    def _deal(self, own: Starts, expert: Starts, rng: np.random.Generator) -> Starts:
+        """A batch that takes half of its starts from each side."""
+        rows = own.steps.new_tensor(rng.integers(len(own.steps), size=self.settings.n_paths // 2))
+        return Starts(*(th.cat([ours[rows], theirs[rows]]) for ours, theirs in zip(own, expert, strict=True)))
+
+    @th.no_grad()
+    def _carry_on(
+        self, witness: Witness, starts: Starts, assessed: Assessment, fresh: Starts, rng: np.random.Generator
+    ) -> Starts:
+        """The fresh starts, of which some give way to the ends of the paths that are still on course.
+
+        The cost-to-go is then trained where it is consulted. Otherwise the policy learns to exploit its errors there.
+        """
+        path, n_steps = assessed.path, self.settings.lookahead
+        ahead = n_steps + starts.steps.new_tensor(rng.integers(-SLIP, SLIP + 1, starts.neighbours.shape))
+        following = witness.later(starts.neighbours, ahead.clamp_min(0))
+        ends = Starts(path.states[-1], path.memory, starts.steps + n_steps, following)
+        carried = path.states.new_tensor(rng.random(len(ends.steps))) < self.settings.carried_share
+        carried &= (witness.cost(assessed.distances[-1]) < STRAYED) & (ends.steps < witness.horizon)
+        carried &= self.world.termination(path.states).amax(0) < 0.5
+        pairs = zip(ends, fresh, strict=True)
+        return Starts(*(end.where(carried.view(-1, *[1] * (end.dim() - 1)), new) for end, new in pairs))
 
 
 def _value(network: Mlp, states: Tensor, progress: Tensor) -> Tensor:
@@ -152,34 +206,5 @@ def _value(network: Mlp, states: Tensor, progress: Tensor) -> Tensor:
     return network(th.cat([states, 4 * progress.sqrt()[:, None] - 2], 1))[:, 0]
 
 
-def _limit(gradients: Tensor) -> Tensor:
-    """Through a contact, one path's gradient can be large enough to drown all the others."""
-    norms = gradients.norm(dim=1, keepdim=True)
-    return gradients * (GRADIENT_LIMIT * norms.mean() / (norms + 1e-12)).clamp_max(1)
-
-
-def _deal(own: Starts, expert: Starts, n_batches: int) -> list[Starts]:
-    """Batches that take half of their starts from each side."""
-    columns = [
-        th.cat([half.unflatten(0, (n_batches, -1)) for half in pair], 1) for pair in zip(own, expert, strict=True)
-    ]
-    return [Starts(*(column[i].clone() for column in columns)) for i in range(n_batches)]
-
-
-@th.no_grad()
-def _on_course(world: WorldModel, tracker: Tracker, path: Tensor, distances: Tensor) -> Tensor:
-    return (world.termination(path).amax(1) < 0.5) & (tracker.cost(distances[:, -1]) < STRAYED)
-
-
-@th.no_grad()
-def _carry_on(tracker: Tracker, ends: Starts, on_course: Tensor, following: Starts, rng: np.random.Generator) -> None:
-    """Begin some of the following paths where these end.
-
-    The cost-to-go is then trained where it is consulted. Otherwise the policy learns to exploit its errors there.
-    """
-    drawn = ends.states.new_tensor(rng.random(len(on_course))) < CARRIED_SHARE
-    rows = (drawn & on_course & (ends.steps < tracker.horizon)).nonzero()[:, 0]
-    ahead = LOOKAHEAD + rows.new_tensor(rng.integers(-SLIP, SLIP + 1, (len(rows), ends.neighbours.shape[1])))
-    for column, carried in zip(following, ends, strict=True):
-        column[rows] = carried[rows]
-    following.neighbours[rows] = tracker.later(ends.neighbours[rows], ahead)
+def _logged(found: Losses) -> dict[str, float]:
+    return {f"{name}_loss": loss.item() for name, loss in found.items()}

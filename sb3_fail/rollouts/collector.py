@@ -53,6 +53,11 @@ class Collector:
         self._reset_infos[1:] = [(env, env.reset_infos[0]) for env in self._rivals[1:]]
 
     @property
+    def observations(self) -> Episode | None:
+        """Where the environments stand, unless they have yet to be reset."""
+        return self._observations
+
+    @property
     def disturbed(self) -> bool:
         """Whether someone else has reset the environments since our last step, as an evaluation on them does."""
         for env, info in self._reset_infos:

@@ -1,0 +1,79 @@
+"""The settings of the learner, and of LookaheadFAIL's rounds. A checkpoint holds every one of them."""
+
+from dataclasses import dataclass
+
+from sb3_fail.settings import Checked, count, number, share
+
+
+@dataclass(frozen=True)
+class LearnerSettings(Checked):
+    """The sizes of the networks and of their batches, and the weights of the losses."""
+
+    # The model of the environment
+    model_width: int = count(128)
+    model_depth: int = count(3)
+    model_memory: bool = True
+    """Whether it sees the change that led to a state, which reveals velocities that are clipped or left out."""
+    model_span: int = count(4)
+    """It is trained to predict this many steps, each from its own last prediction, as it will be used."""
+    model_batch: int = count(96, smallest=4)
+    model_rate: float = number(6e-3)
+    inverse_width: int = count(128)
+    terminal_width: int = count(32)
+    action_gain: float = number(2.0)
+    """Actions span a narrower range than standardised states do."""
+    largest_change: float = number(8.0)
+    """Networks see changes up to this many units. Beyond lie collisions, which say little about what comes next."""
+
+    # Imagined paths
+    lookahead: int = count(10)
+    n_paths: int = count(128, smallest=2)
+    """In each update. Half start from the learner's states, and half from the expert's."""
+    disturbance: float = number(1.0)
+    """Steps are disturbed by this many times the model's error, so that the policy cannot rely on its details."""
+    blur: float = number(4.0)
+    """The policy sees them blurred by this many times that error, which keeps it off unpredictable coordinates."""
+    gradient_limit: float = number(1.5)
+    """No path's gradient may be longer than this many times the mean. One contact could drown all the others."""
+    carried_share: float = share(0.5)
+    """This share of the paths goes on in the next update."""
+
+    # The losses
+    decay: float = share(0.95)
+    """Later imagined steps count for less in the distance, since the model's errors add up."""
+    discount: float = share(0.98)
+    value_weight: float = number(5.0)
+    cloning_weight: float = number(6.0)
+    saturation_weight: float = number(0.01)
+    n_cloned: int = count(256)
+    coverage: float = number(1.0)
+    """The weight of the prices on the expert's states. At 0 the learner may settle for any part of a demonstration."""
+
+    # The cost-to-go learns slowly, which keeps it smooth enough to descend.
+    value_width: int = count(64)
+    value_rate: float = number(1e-3)
+    target_rate: float = share(0.05)
+
+
+@dataclass(frozen=True)
+class Settings(LearnerSettings):
+    """LookaheadFAIL's: the learner's, and how it alternates between playing and learning."""
+
+    round_steps: int = count(250)
+    """The length of the first rounds. Later ones are ``round_share`` of the steps so far, up to ``longest_round``."""
+    round_share: float = number(0.12)
+    longest_round: int = count(3000)
+    model_updates: int = count(80)
+    policy_updates: int = count(50)
+    """In a round of ``round_steps``. Longer rounds have more."""
+    model_growth: float = share(0.6)
+    policy_growth: float = share(0.5)
+    age_steps: int = count(1000)
+    settling: float = number(8.0)
+    buffer_size: int = count(200_000)
+    exploration: float = number(0.6)
+    """The noise on the first actions, where 1 is half of an action's range. It falls as training goes on."""
+    greedy_share: float = share(0.4)
+    """The share of a round that is played with no noise, and judged."""
+    patience: float = number(1.0)
+    """With no budget: how long to go on without progress, as a multiple of the steps that the last progress took."""

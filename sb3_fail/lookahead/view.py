@@ -1,0 +1,52 @@
+"""From states to the points in which learner and expert are compared. Training, judging and evaluation share it."""
+
+from dataclasses import dataclass
+
+import torch as th
+from torch import Tensor
+
+from sb3_fail.experience.transitions import Episodes
+
+# Coordinates that barely move, such as a goal, count as if they moved by this many deviations a step.
+SLOWEST_CHANGE = 0.03
+# No coordinate counts as having settled more tightly than this many deviations.
+TIGHTEST_SPREAD = 0.05
+
+
+@dataclass(frozen=True)
+class View:
+    """A state is the policy's input, followed by any features. A point is its last ``len(metric)`` numbers, weighted.
+
+    :param radius: the root mean square distance of the expert's points from their mean, in round terms.
+    """
+
+    metric: Tensor
+    radius: float
+
+    @classmethod
+    def of(cls, expert: Episodes, n_features: int, weighted: bool = True) -> "View":
+        """The view of the features if there are any, and otherwise of the whole state."""
+        compared = slice(-n_features, None)
+        metric = importance_of_coordinates(expert, compared)
+        n_varying = max(int(expert.rows.varying()[compared].sum()), 1)
+        return cls(metric if weighted else th.ones_like(metric), n_varying**0.5)
+
+    def __call__(self, states: Tensor) -> Tensor:
+        return states[..., -len(self.metric) :] * self.metric
+
+
+def importance_of_coordinates(episodes: Episodes, compared: slice) -> Tensor:
+    """Weights for comparing standardised states, with mean square 1 over the coordinates that vary.
+
+    Slow coordinates (poses) count for more than jittery ones (velocities). So do those that settle in the second
+    half of the episodes (the distance to a goal), against those that stay spread out (the goal). One that is nearly
+    always the same (a rare contact) counts for 1 over its whole range.
+    """
+    rows = episodes.rows
+    states, varies = rows.next_states[:, compared], rows.varying()[compared]
+    late = 2 * (rows.steps + 1) >= episodes.lengths.repeat_interleave(episodes.lengths)
+    spread = states[late].std(0, correction=0).clamp(TIGHTEST_SPREAD, 1)
+    spread = spread.where(states.std(0, correction=0) > TIGHTEST_SPREAD, 1)
+    weights = rows.change()[compared].clamp_min(SLOWEST_CHANGE).rsqrt() / spread
+    ranges = (states.amax(0) - states.amin(0)).clamp_min(1)
+    return th.where(varies, weights / weights[varies].square().mean().sqrt(), 1 / ranges)
