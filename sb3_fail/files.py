@@ -1,5 +1,6 @@
 """Writing a file so that a crash never leaves half of it."""
 
+import glob
 import os
 import secrets
 from collections.abc import Iterator
@@ -22,4 +23,11 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         draft.replace(target)
     finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_drafts(path: Path) -> None:
+    """Remove what killed writers of ``path`` left. The caller must know that none is still running."""
+    target = path.resolve()
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.????????.tmp"):
         draft.unlink(missing_ok=True)

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from sb3_fail.cli import inputs
+from sb3_fail.cli.film import film
+from sb3_fail.cli.runs import Run
+from sb3_fail.common.task import step_seconds
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.evaluation import evaluate, play_floor
 from sb3_fail.files import atomic_write
@@ -20,20 +23,48 @@ SEED_OFFSET = 1_000_000
 
 
 def run(args: Namespace) -> None:
-    if args.plot is not None:
-        inputs.refuse_to_replace(args.plot, args.overwrite)
-    model = inputs.load_model(args.run)
-    if args.env is None and not args.run.is_dir():
+    for path in args.plot, args.film:
+        inputs.refuse_to_replace(path, args.overwrite)
+    file = inputs.open_checkpoint(args.run)
+    given = inputs.read_demonstrations(args.demonstrations, args)
+    demos = given or file.demonstrations()
+    if demos is None and args.plot is not None:
+        raise ValueError("A plot needs demonstrations, and the checkpoint holds none. Pass --demonstrations.")
+    env_id, env_kwargs = _environment(args)
+    env_kwargs, horizon = inputs.rendering(env_kwargs, inputs.is_video(demos)), file.plain_attributes()["horizon"]
+    env = inputs.make_env(env_id, env_kwargs, horizon=horizon)
+    model = inputs.load_model(args.run, args.allow_pickle, env=env)
+    if args.film is not None:
+        with inputs.make_single_env(env_id, inputs.rendering(env_kwargs, True), horizon) as filmed:
+            dt = getattr(model, "dt", None) or step_seconds(env)
+            film(model, filmed, _seed(args), dt, demos, args.film)
+        print(f"Video: {args.film}")
+    summarise(model, env, given, args, args.plot)
+
+
+def _environment(args: Namespace) -> tuple[str, dict[str, Any]]:
+    """The run's own keywords hold for its own environment, however that is named."""
+    folder = Run.containing(args.run)
+    if args.env is None and folder is None:
         raise ValueError("A checkpoint does not name its environment. Pass --env, or the run's folder.")
-    settings = vars(args) if args.env else inputs.read_settings(args.run)
-    env = inputs.make_env(settings["env"], settings["env_kwargs"] | args.env_kwargs, model.n_envs)
-    model.set_env(env)
-    summarise(model, env, inputs.read_demonstrations(args.demonstrations, args), args, args.plot)
+    if folder is None or (args.env is not None and not folder.has_settings):
+        return args.env, args.env_kwargs
+    settings = folder.settings()
+    env_id = args.env or settings["env"]
+    if env_id.rpartition(":")[2] == settings["env"].rpartition(":")[2]:
+        return env_id, settings["env_kwargs"] | args.env_kwargs
+    if unused := settings["env_kwargs"].keys() - args.env_kwargs.keys():
+        print(f"{env_id} is made without the {', '.join(sorted(unused))} that the run gave {settings['env']}.")
+    return env_id, args.env_kwargs
+
+
+def _seed(args: Namespace) -> int:
+    return (args.seed or 0) + SEED_OFFSET
 
 
 def summarise(model: Any, env: Any, demos: Demonstrations | None, args: Namespace, plot: Path | None) -> None:
     n_episodes = args.episodes or int(np.clip(STEPS // model.horizon, FEWEST_EPISODES, MOST_EPISODES))
-    seed, demos = args.seed + SEED_OFFSET, demos or model.demonstrations
+    seed, demos = _seed(args), demos or model.demonstrations
     if demos is None and getattr(model, "expert", None) is not None:
         demos = Demonstrations.record(model.expert, env, n_episodes, seed + n_episodes)
     if demos is None:

@@ -1,116 +1,141 @@
 """``sb3-fail train``."""
 
-import json
+import hashlib
 import re
-import signal
 import time
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from gymnasium import spaces
-from stable_baselines3.common.callbacks import BaseCallback
 
 import sb3_fail
 from sb3_fail.cli import INTERRUPTED, inputs
 from sb3_fail.cli.evaluate import summarise
+from sb3_fail.cli.experts import load_expert
+from sb3_fail.cli.runs import Run
+from sb3_fail.cli.watching import Watcher
 from sb3_fail.common.task import choose_horizon
-from sb3_fail.files import atomic_write
+from sb3_fail.demonstrations import Demonstrations
+from sb3_fail.experience.batches import parts
 
 # Up to this horizon FAIL's quadratic cost is small, and its policies, one per step, can follow a timetable.
 SHORT_HORIZON = 30
-
-
-class Checkpoints(BaseCallback):
-    """Saves now and then, and stops cleanly on Ctrl-C or SIGTERM. A second Ctrl-C stops at once."""
-
-    def __init__(self, folder: Path, settings: dict[str, Any], seconds: float) -> None:
-        super().__init__()
-        self.folder, self.settings, self.seconds, self.interrupted = folder, settings, seconds, False
-
-    def _on_training_start(self) -> None:
-        """Nothing is written before this, so a refused run leaves an older one whole."""
-        self._handlers = {number: signal.signal(number, self._interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
-        with atomic_write(self.folder / inputs.SETTINGS) as file:
-            file.write(json.dumps(self.settings, indent=1).encode())
-            self._save()
-        (self.folder / inputs.PLOT).unlink(missing_ok=True)
-
-    def _interrupt(self, *_: Any) -> None:
-        self.interrupted = True
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    def _on_step(self) -> bool:
-        if time.monotonic() >= self._due:
-            self._save()
-        return not self.interrupted
-
-    def _on_training_end(self) -> None:
-        self._save()
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-
-    def _save(self) -> None:
-        self.model.save(self.folder / inputs.CHECKPOINT)
-        self._due = time.monotonic() + self.seconds
+# Options of the command that are keywords of the algorithm, as those in --options are.
+KEYWORDS = "horizon", "seed", "dt", "check_resets", "device"
+# The settings that a resumed run may be given anew. The rest either stay, or go to ``load``.
+RENEWABLE = "n_envs", "steps", "expert", "vec_normalize"
 
 
 def run(args: Namespace) -> int:
-    folder = args.out or Path("runs") / re.sub(r"[^\w.-]", "_", args.env)
-    settings, model = _resume(folder, args) if args.resume else _begin(folder, args)
-    print(f"Training {type(model).__name__} on {settings['env']}, with a horizon of {model.horizon}.", flush=True)
-    checkpoints, started = Checkpoints(folder, settings, args.checkpoint_seconds), time.monotonic()
-    budget = settings["steps"] and max(settings["steps"] - model.num_timesteps, 0)
-    model.learn(budget, checkpoints, reset_num_timesteps=not args.resume, progress_bar=not args.quiet)
-    print(
-        f"Saved {folder / inputs.CHECKPOINT} after {model.num_timesteps:,} steps ({time.monotonic() - started:.0f} s)."
-    )
-    if checkpoints.interrupted:
-        print("Interrupted. Run the same command with --resume to go on.")
+    folder = Run(args.out or Path("runs") / re.sub(r"[^\w.-]", "_", args.env))
+    if args.resume:
+        with folder.held():
+            return _train(folder, *_resume(folder, args), args)
+    _refuse_if_taken(folder, args.overwrite)
+    settings, model = _begin(args)
+    with folder.held():
+        # Setting up takes a while, in which another run may have come and gone.
+        _refuse_if_taken(folder, args.overwrite)
+        return _train(folder, settings, model, args)
+
+
+def _refuse_if_taken(folder: Run, overwrite: bool) -> None:
+    if folder.is_taken and not overwrite:
+        raise ValueError(f"{folder.folder} already holds a run. Pass --resume, --overwrite or another --out.")
+
+
+def _train(folder: Run, settings: dict[str, Any], model: Any, args: Namespace) -> int:
+    print(f"Training {type(model).__name__} on {settings['env']}, with a horizon of {model.horizon}.")
+    watcher = Watcher(folder, settings, args.checkpoint_seconds, folder.is_taken and not args.resume, args.quiet)
+    started = time.monotonic()
+    watcher.learn(model, settings["steps"] and max(settings["steps"] - model.num_timesteps, 0), args.resume)
+    if watcher.has_saved:
+        print(f"Saved {folder.checkpoint} after {model.num_timesteps:,} steps ({time.monotonic() - started:.0f} s).")
+    elif not watcher.interrupted:
+        raise ValueError(f"The new run ended before it had trained, so the one in {folder.folder} is kept.")
+    if watcher.interrupted:
+        advice = f"To go on, run the same command with --resume{' in place of --overwrite' * args.overwrite}."
+        print("Interrupted.", advice if watcher.has_saved else "The older run is kept.")
         return INTERRUPTED
-    summarise(model, inputs.make_env(settings["env"], settings["env_kwargs"]), None, args, folder / inputs.PLOT)
+    env = inputs.make_env(settings["env"], settings["env_kwargs"], horizon=model.horizon)
+    summarise(model, env, None, args, folder.plot)
     return 0
 
 
-def _begin(folder: Path, args: Namespace) -> tuple[dict[str, Any], Any]:
-    if not args.overwrite and any(
-        (folder / name).exists() for name in (inputs.CHECKPOINT, inputs.SETTINGS, inputs.PLOT)
-    ):
-        raise ValueError(f"{folder} already holds a run. Pass --resume, --overwrite or another --out.")
-    settings = {name: getattr(args, name) for name in ("env", "env_kwargs", "n_envs", "steps", "expert")}
-    settings["vec_normalize"] = args.vec_normalize and str(args.vec_normalize)
-    env = inputs.make_env(args.env, args.env_kwargs, args.n_envs)
-    demos = inputs.read_demonstrations(args.demonstrations, args)
-    name = args.algorithm or _suitable(choose_horizon(args.horizon, env, demos), args.expert is not None)
-    if (name == "IFAIL") != (args.expert is not None):
-        raise ValueError("IFAIL needs --expert, and no other algorithm takes one. `sb3-fail record` records an expert.")
+def _begin(args: Namespace) -> tuple[dict[str, Any], Any]:
+    demos, options = inputs.read_demonstrations(args.demonstrations, args), {"seed": 0} | _keywords(args)
+    settings = {"env": args.env, "env_kwargs": inputs.rendering(args.env_kwargs, inputs.is_video(demos))}
+    settings |= dict.fromkeys(RENEWABLE) | {"n_envs": 1} | _renewed(args)
+    settings |= {"options": options, "demonstrations": demos and _digest(demos)}
+    env = inputs.make_env(args.env, settings["env_kwargs"], settings["n_envs"])
+    name = args.algorithm or _suitable(choose_horizon(options.get("horizon"), env, demos), demos, args.expert)
     policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
-    options = {
-        "horizon": args.horizon,
-        "seed": args.seed,
-        "device": args.device,
-        "check_resets": not args.no_check_resets,
-    }
+    expert = _expert(name, settings, args.allow_pickle)
     try:
-        return settings, getattr(sb3_fail, name)(policy, env, demos, **options | _expert(settings) | args.options)
+        return settings, getattr(sb3_fail, name)(policy, env, demos, **options, **expert)
     except TypeError as error:
         raise ValueError(f"--options do not suit {name}: {error}") from error
+    except AssertionError as error:  # As SB3 refuses an environment's spaces.
+        raise ValueError(f"{name} cannot train on {args.env}: {error}") from error
 
 
-def _resume(folder: Path, args: Namespace) -> tuple[dict[str, Any], Any]:
-    settings = inputs.read_settings(folder)
-    if settings["env"] != args.env:
-        raise ValueError(f"The run in {folder} is on {settings['env']}, not {args.env}.")
-    settings["steps"] = args.steps or settings["steps"]
+def _resume(folder: Run, args: Namespace) -> tuple[dict[str, Any], Any]:
+    """Whatever is as it was changes nothing. What differs takes effect, or is refused if the run cannot follow it."""
+    settings, file = folder.settings() | _renewed(args), inputs.open_checkpoint(folder.folder)
+    options = _keywords(args)
+    fixed = {"ENV": (settings["env"], args.env), "--algorithm": (file.algorithm, args.algorithm)}
+    fixed |= {"--horizon": (file.plain_attributes()["horizon"], options.get("horizon"))}
+    fixed |= {"--env-kwargs": (settings["env_kwargs"], settings["env_kwargs"] | args.env_kwargs)}
+    for name, (own, given) in fixed.items():
+        if given is not None and given != own:
+            raise ValueError(f"The run in {folder.folder} has {name} {own}, not {given}. Resuming cannot change that.")
+    changes = {name: value for name, value in options.items() if (name, value) not in settings["options"].items()}
+    settings["options"] |= options
+    demos = inputs.read_demonstrations(args.demonstrations, args)
+    if demos is not None and (_digest(demos) != settings["demonstrations"] or not file.has_demonstrations):
+        print(f"Going on with the demonstrations in {args.demonstrations}.")
+        settings["demonstrations"], changes["demonstrations"] = _digest(demos), demos
+    changes |= {"device": options.get("device", "cpu")} | _expert(file.algorithm, settings, args.allow_pickle)
     env = inputs.make_env(settings["env"], settings["env_kwargs"], settings["n_envs"])
-    return settings, inputs.load_model(folder, env=env, device=args.device, **_expert(settings))
+    try:
+        return settings, inputs.load_model(folder.folder, args.allow_pickle, env=env, **changes)
+    except TypeError as error:
+        raise ValueError(f"--options do not suit the run: {error}") from error
 
 
-def _suitable(horizon: int | None, has_expert: bool) -> str:
-    if has_expert:
+def _keywords(args: Namespace) -> dict[str, Any]:
+    named = {name: value for name in KEYWORDS if (value := getattr(args, name)) is not None}
+    if twice := [name for name, value in named.items() if args.options.get(name, value) != value]:
+        raise ValueError(f"{twice[0]} is given twice: by its own option, and in --options.")
+    return named | args.options
+
+
+def _renewed(args: Namespace) -> dict[str, Any]:
+    return {name: value for name in RENEWABLE if (value := getattr(args, name)) is not None}
+
+
+def _digest(demos: Demonstrations) -> str:
+    """Tells the run's own demonstrations, given again, from new ones."""
+    digest = hashlib.sha256(repr(demos).encode())
+    for episode in demos.episodes:
+        for array in parts(episode).values():
+            digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def _suitable(horizon: int | None, demos: Demonstrations | None, expert: str | None) -> str:
+    if expert is not None:
         return "IFAIL"
-    return "FAIL" if horizon and horizon <= SHORT_HORIZON else "LookaheadFAIL"
+    whole_states = demos is None or not (demos.clips or demos.video)
+    return "FAIL" if whole_states and horizon and horizon <= SHORT_HORIZON else "LookaheadFAIL"
 
 
-def _expert(settings: dict[str, Any]) -> dict[str, Any]:
-    return {"expert": inputs.load_expert(settings["expert"], settings["vec_normalize"])} if settings["expert"] else {}
+def _expert(algorithm: str, settings: dict[str, Any], allow_pickle: bool) -> dict[str, Any]:
+    if (algorithm == "IFAIL") != (settings["expert"] is not None):
+        raise ValueError("IFAIL needs --expert, and no other algorithm takes one. `sb3-fail record` records an expert.")
+    if settings["expert"] is not None:
+        return {"expert": load_expert(settings["expert"], settings["vec_normalize"], allow_pickle)}
+    if settings["vec_normalize"] is not None:
+        raise ValueError("--vec-normalize is for an --expert. Training itself uses raw observations.")
+    return {}

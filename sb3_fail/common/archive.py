@@ -84,6 +84,16 @@ class Archive:
             if not (isinstance(item, dict) and item.keys() & {KIND, PICKLED})
         }
 
+    def describe_spaces(self) -> list[str]:
+        """The observation space and the action space, in words. No pickle is read, even as data."""
+        items = self._data["observation_space"], self._data["action_space"]
+        if self.format >= 3:
+            return [str(Decoder(allow_pickle=False).decode(item)) for item in items]
+        # SB3 wrote the class, and the attributes as text, beside each pickle.
+        kinds = (item[":type:"].rpartition(".")[2].strip("'>") for item in items)
+        sizes = (item.get("spaces") or item.get("nvec") or item.get("n") or item["_shape"] for item in items)
+        return [f"{kind}({size})" for kind, size in zip(kinds, sizes, strict=True)]
+
     @property
     def has_demonstrations(self) -> bool:
         return DEMONSTRATIONS in self._members

@@ -97,9 +97,14 @@ class Checkpointed(BaseAlgorithm):
         for name, value in given.items():
             setattr(model, name, value)
         model._setup_model()
-        model.policy.load_state_dict(saved.policy)
-        for name in model._training_parts:
-            getattr(model, name).load_state_dict(saved.training[name])
+        try:
+            model.policy.load_state_dict(saved.policy)
+            for name in model._training_parts:
+                getattr(model, name).load_state_dict(saved.training[name])
+        except RuntimeError as error:
+            raise ValueError(
+                f"The weights in {path} do not fit, so a size cannot change on loading. {error}"
+            ) from error
         model._after_load()
         return model
 

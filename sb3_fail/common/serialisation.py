@@ -136,8 +136,8 @@ def _as_known(value: Any) -> tuple[str, Any] | None:
         return None
     if dataclasses.is_dataclass(value):
         return "record", [name, {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}]
-    fields = getattr(value, "_fields", None)
-    return "record", [name, vars(value) if fields is None else dict(zip(fields, value, strict=True))]
+    fields = getattr(value, "_fields", None) or vars(value)
+    return "record", [name, {field: getattr(value, field) for field in fields}]
 
 
 def _as_pickle(value: Any) -> tuple[str, Any]:
