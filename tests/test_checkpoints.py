@@ -181,6 +181,7 @@ def test_keywords_replace_the_fields_of_frozen_settings_together(tmp_path):
     model.nested = Nested(Limits())
     model.save(path := tmp_path / "model.zip")
     assert FAIL.load(path, allow_pickle=True, least=5, most=6, sizes=()).nested == Nested(Limits(5, 6), ())
+    assert FAIL.load(path, allow_pickle=True, custom_objects={"most": 3, "clip_range": 0}).nested.limits.most == 3
     with pytest.raises(ValueError, match="least is above most"):
         FAIL.load(path, allow_pickle=True, least=5)
     model.other = Nested(Limits())

@@ -15,7 +15,7 @@ STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class Watcher(BaseCallback):
-    """Saves now and then, at the end and after a crash. Ctrl-C or SIGTERM stops cleanly; a second Ctrl-C at once.
+    """Saves now and then, at the end and after a crash. Ctrl-C or SIGTERM stops cleanly; a second Ctrl-C is a crash.
 
     :param protect: whether the folder holds another run, which is to stay until this one has trained.
     """
@@ -30,7 +30,7 @@ class Watcher(BaseCallback):
     def learn(self, model: Any, budget: int | None, resume: bool) -> None:
         try:
             model.learn(budget, self, reset_num_timesteps=not resume)
-        except Exception:
+        except BaseException:
             if self._handlers and self._save():
                 print(f"Saved {self.run.checkpoint} after {model.num_timesteps:,} steps.", file=sys.stderr)
             raise

@@ -90,7 +90,9 @@ class Checkpointed(BaseAlgorithm):
         else:
             kwargs["demonstrations"] = file.demonstrations()
         given = {name: kwargs.pop(name) for name in ("demonstrations", *cls._transient) if name in kwargs}
-        _change_settings(saved, kwargs)
+        if kwargs.get("policy_kwargs", saved.data["policy_kwargs"]) != saved.data["policy_kwargs"]:
+            raise ValueError(f"policy_kwargs cannot change: the weights are for {saved.data['policy_kwargs']}.")
+        _replace_settings(saved, kwargs)
         # Making an environment from a saved name would import whatever the file chose.
         included = saved.data.pop("env", None)
         model = cls._rebuild(saved.data, included if env is None and allow_pickle else env, device)
@@ -147,11 +149,13 @@ def _read(
     for name in withheld:
         saved.data[name] = _with_learned_fields(given[name], saved.data[name])
         keywords.pop(name, None)
-    saved.data |= {name: custom_objects[name] for name in custom_objects.keys() & saved.data.keys() - withheld.keys()}
     # Formats 1 and 2 did not record this. But only IFAIL takes its scale from anything but demonstrations.
     had_some = saved.algorithm != "IFAIL" and bool(saved.data.get("_scaled"))
     saved.data.setdefault("_demonstrations_left_out", had_some and not file.has_demonstrations)
     upgrade(saved)
+    # As in SB3, a custom object that the file has no use for is ignored.
+    names = {path[-1] for path in _field_paths(saved.data)} & custom_objects.keys() - withheld.keys()
+    _replace_settings(saved, {name: custom_objects[name] for name in names})
     return saved
 
 
@@ -164,10 +168,8 @@ def _with_learned_fields(given: Any, saved: Any) -> Any:
     return copy
 
 
-def _change_settings(saved: Saved, changes: dict[str, Any]) -> None:
+def _replace_settings(saved: Saved, changes: dict[str, Any]) -> None:
     """A name is an attribute or, failing that, the least deeply nested field of a frozen dataclass among them."""
-    if changes.get("policy_kwargs", saved.data["policy_kwargs"]) != saved.data["policy_kwargs"]:
-        raise ValueError(f"policy_kwargs cannot change: the weights are for {saved.data['policy_kwargs']}.")
     saved.data |= {name: value for name, value in changes.items() if name in saved.data}
     paths, fields = sorted(_field_paths(saved.data), key=len), {}
     for name in sorted(changes.keys() - saved.data.keys()):
