@@ -149,7 +149,7 @@ def test_the_last_step_sees_the_terminal_observation_and_not_the_next_reset():
 
 def test_the_clock_travels_in_the_state():
     model, observations = build(FAIL).learn(BUDGET), np.zeros((2, 2), np.float32)
-    assert model.predict(observations)[1] is None
+    assert model.predict(observations)[1][0].tolist() == [1, 1]
     _, state = model.predict(observations, episode_start=np.array([False, False]))
     _, state = model.predict(observations, state, np.array([True, False]))
     assert state[0].tolist() == [1, 2]

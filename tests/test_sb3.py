@@ -227,7 +227,7 @@ def test_bundled_demonstrations_are_announced_and_missing_or_wrong_ones_refused(
             model.learn()
     with pytest.raises(ValueError, match="begin where this environment does not"):
         FAIL("MlpPolicy", "CartPole-v1", np.full((3, 501, 4), 0.3)).learn()
-    with pytest.raises(ValueError, match="Pass horizon=3"):
+    with pytest.raises(ValueError, match="horizon=3"):
         build(LookaheadFAIL, demonstrations=record(max_episode_steps=3)).learn()
     with pytest.raises(TypeError, match="expert must be"):
         IFAIL("MlpPolicy", POINT)

@@ -260,7 +260,7 @@ class ForwardTraining(ObservationImitation):
         outputs = self.policy.at_steps(states, rows.steps.cpu().numpy())
         if self.games.guided:
             self.policy.network.assign(self.games.guide.network.weights)
-        self.policy.disagreement.fill_(distil(self.policy.network, self.games.head, states, outputs, rng))
+        self.policy.disagreement.fill_(distil(self.policy.network, self.games.head, states, outputs, rows.steps, rng))
         self._distilled = True
 
     def save(self, path: Location, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:

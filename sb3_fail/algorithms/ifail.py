@@ -1,5 +1,6 @@
 """iFAIL: Algorithm 3 of Sun, Vemula, Boots and Bagnell (ICML 2019)."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ from sb3_fail.algorithms.forward import ForwardTraining
 from sb3_fail.algorithms.plans import Actor, Stage
 from sb3_fail.experience.batches import Episode
 from sb3_fail.experience.transitions import Episodes
+from sb3_fail.rollouts import actors
 from sb3_fail.rollouts.collector import Behaviour
-from sb3_fail.rollouts.playing import as_actor
 
 # With no demonstrations to take the scale from, it comes from random play for this many horizons.
 SCALE_EPISODES = 3
@@ -23,17 +24,18 @@ class IFAIL(ForwardTraining):
     horizon and do not compound. The expert's action goes to the environment and nowhere else.
 
     :param expert: an SB3 model or policy, or a function from one observation to one action. It is not saved: pass it
-        to ``load`` to resume.
+        to ``load`` to resume. One whose ``predict`` returns a state is shown each roll-in that it finishes.
     :param demonstrations: only give the scale of the observations.
     """
 
     _training_parts = (*ForwardTraining._training_parts, "answered", "answers")
-    _transient = (*ForwardTraining._transient, "expert")
+    _transient = (*ForwardTraining._transient, "expert", "_actor")
 
     def __init__(self, policy: Any, env: Any, demonstrations: Any = None, *, expert: Any = None, **kwargs: Any) -> None:
         if kwargs.get("_init_setup_model", True):
-            as_actor(expert)
+            actors.as_actor(expert)
         self.expert = expert
+        self._actor: actors.Actor | None = None
         #: The number of observations that the expert was asked to act on.
         self.n_queries = 0
         super().__init__(policy, env, demonstrations, **kwargs)
@@ -74,16 +76,30 @@ class IFAIL(ForwardTraining):
         super()._run(callback)
 
     def _behaviour(self, stage: Stage) -> Behaviour:
-        learner, expert = super()._behaviour(stage), as_actor(self.expert)
+        learner = super()._behaviour(stage)
+        if stage.actor != "expert":
+            return learner
+        expert = self._expert_actor()
 
         def behaviour(observations: Episode, step: int) -> tuple[np.ndarray, np.ndarray]:
-            if stage.actor != "expert" or step < stage.step:
+            if step < stage.step and expert.stateless:
                 return learner(observations, step)
             self.n_queries += self.n_envs
-            actions = np.reshape(expert(observations), (self.n_envs, *self.action_space.shape))  # type: ignore[misc]
+            answer = expert(observations, np.full(self.n_envs, step == 0))
+            if step < stage.step:
+                return learner(observations, step)
+            actions = np.reshape(answer, (self.n_envs, *self.action_space.shape))  # type: ignore[misc]
             return np.zeros((self.n_envs, self.policy.head.n_dimensions), np.float32), actions
 
         return behaviour
+
+    def _expert_actor(self) -> actors.Actor:
+        """Kept between calls to ``learn``, which may stop in the middle of a roll-in."""
+        if self._actor is None or self._actor.expert is not actors.as_actor(self.expert).expert:
+            self._actor = copy.copy(actors.as_actor(self.expert))
+            if self._actor.lacks_statistics:
+                self._actor.fix_normalizer(self._vec_normalize_env)
+        return self._actor
 
     def _train_stage(self, stage: Stage, rollouts: Episodes) -> None:
         if stage.actor == "expert":

@@ -48,7 +48,8 @@ def _describe_checkpoint(file: "Archive") -> None:
 
 
 def _check_fit(demos: Demonstrations | None, args: Namespace) -> None:
-    from sb3_fail.common.task import check_fit, time_limit
+    from sb3_fail.common.task import check_fit
+    from sb3_fail.rollouts.vec_envs import time_limit
 
     if demos is None:
         raise ValueError(f"There are no demonstrations to check against {args.env}.")

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from sb3_fail.cli import inputs
-from sb3_fail.rollouts.playing import Actor
+from sb3_fail.rollouts.actors import Actor, trained_under_vec_normalize
 
 
 def load_expert(source: str, vec_normalize: str | None, allow_pickle: bool) -> Actor:
@@ -33,7 +33,7 @@ def _load_policy(path: Path, has_statistics: bool) -> Any:
     data, weights, _ = load_from_zip_file(path, device="cpu")
     if not data or "policy_class" not in data:
         raise ValueError(f"{path} is not an SB3 checkpoint.")
-    if data.get("_last_original_obs") is not None and "buffer_size" not in data and not has_statistics:
+    if trained_under_vec_normalize(data) and not has_statistics:
         raise ValueError(
             f"{path} was trained under VecNormalize, and would act wrongly without those statistics. "
             "Pass --vec-normalize with the file that VecNormalize.save wrote."

@@ -20,9 +20,12 @@ from sb3_fail.common.states import States
 from sb3_fail.common.threads import limited_threads
 from sb3_fail.experience.batches import Episode, take
 from sb3_fail.nn.mlp import Mlp, in_numpy
+from sb3_fail.policies.design import Design
 from sb3_fail.policies.encoders import Scaler, apply_features, to_numpy
-from sb3_fail.policies.shared import Normalisation, SharedPolicy
+from sb3_fail.policies.normalisation import Normalisation
+from sb3_fail.policies.shared import SharedPolicy
 from sb3_fail.rollouts.collector import Behaviour, Collector
+from sb3_fail.rollouts.vec_envs import time_limit
 from sb3_fail.settings import check_count
 
 POLICY_NAMES = "MlpPolicy", "CnnPolicy", "MultiInputPolicy"
@@ -80,7 +83,7 @@ class ObservationImitation(WithExpert, Logged):
         self._init_expert(demonstrations)
         self.horizon, self.features, self.check_resets, self.n_threads = horizon, features, check_resets, n_threads
         self.history, self._n_features = [], 0
-        self._policy_defaults: dict[str, Any] = {}
+        self._policy_design: Design | None = None
         self._rng: np.random.Generator = None  # type: ignore[assignment]
         self._normalisation: Normalisation | None = None
         self._collector: Collector | None = None
@@ -118,19 +121,14 @@ class ObservationImitation(WithExpert, Logged):
         """Check the algorithm's own settings, and build its ``_training_parts``."""
 
     def _make_policy(self, rng: np.random.Generator, **options: Any) -> Any:
-        known = list(inspect.signature(SharedPolicy).parameters)[3:-1]
+        known = list(inspect.signature(SharedPolicy).parameters)[3:-2]
         if self.policy_class in self.policy_aliases.values() and (unknown := self.policy_kwargs.keys() - set(known)):
             raise ValueError(f"policy_kwargs cannot hold {', '.join(sorted(unknown))}; it takes {', '.join(known)}.")
         policy_class: Any = self.policy_class
-        chosen = {name: value for name, value in self.policy_kwargs.items() if value is not None}
-        policy = policy_class(
-            self.observation_space, self.action_space, rng, **self._policy_defaults | chosen | options
-        )
-        if self.policy_class in self.policy_aliases.values():
-            # Saved, so that a checkpoint keeps its networks whatever the defaults become.
-            self._policy_defaults = {
-                name: getattr(policy, name) for name in {"net_arch", "activation_fn"} - set(chosen)
-            }
+        options = {name: value for name, value in self.policy_kwargs.items() if value is not None} | options
+        policy = policy_class(self.observation_space, self.action_space, rng, **options, design=self._policy_design)
+        # Saved, so that a checkpoint acts as it did whatever the defaults become.
+        self._policy_design = policy.design
         return policy
 
     def _make_states(self) -> States:
@@ -219,7 +217,7 @@ class ObservationImitation(WithExpert, Logged):
         """Everything up to the first step. Returns the callback, set up."""
         assert self.env is not None
         self._prepare_expert()
-        if (limit := task.time_limit(self.env)) is not None and limit < self._horizon:
+        if (limit := time_limit(self.env)) is not None and limit < self._horizon:
             raise ValueError(f"The horizon is {self.horizon}, but the environment stops episodes after {limit} steps.")
         budget = self._plan(budget, restart)
         if restart:

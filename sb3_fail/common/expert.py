@@ -9,13 +9,12 @@ from sb3_fail.common import task
 from sb3_fail.common.checkpoints import Checkpointed
 from sb3_fail.common.states import States, within_horizon
 from sb3_fail.demonstrations import Demonstrations, checks
-from sb3_fail.demonstrations.bundled import bundled
+from sb3_fail.demonstrations.bundled import bundled_for
 from sb3_fail.experience.batches import Episode, parts
 from sb3_fail.experience.transitions import Transitions
 from sb3_fail.lookahead.learner import Learner
 from sb3_fail.lookahead.witness import Witness
 from sb3_fail.rollouts.collector import Collected
-from sb3_fail.rollouts.vec_envs import env_spec
 
 
 class WithExpert(Checkpointed):
@@ -76,7 +75,7 @@ class WithExpert(Checkpointed):
                 "The demonstrations were left out of this checkpoint. Pass them again: "
                 f"{type(self).__name__}.load(path, env, demonstrations=...)."
             )
-        demos = bundled(env_spec(self.env))
+        demos = bundled_for(self.env)
         print(f"Using the bundled {demos}. Pass demonstrations= to imitate your own expert.")
         return demos
 

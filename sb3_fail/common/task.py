@@ -1,29 +1,20 @@
 """What an algorithm reads off its environment and its demonstrations before it trains."""
 
-import warnings
-from contextlib import suppress
 from functools import cache
 from numbers import Real
 from typing import Any
 
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_fail.demonstrations import Demonstrations, checks
 from sb3_fail.demonstrations.alignment import resample
 from sb3_fail.experience.batches import Episode, concatenate
-from sb3_fail.rollouts.collector import Collector, time_limit_wrappers
-from sb3_fail.rollouts.vec_envs import env_spec
+from sb3_fail.rollouts.collector import Collector
+from sb3_fail.rollouts.vec_envs import attribute, env_spec, time_limit
 from sb3_fail.settings import check_count
 
 # Real first observations that the demonstrations' are compared with.
 N_RESETS = 64
-
-
-def time_limit(env: VecEnv) -> int | None:
-    """The shortest of the limits in the environment's spec and in any TimeLimit wrappers that are within reach."""
-    limits = [getattr(env_spec(env), "max_episode_steps", None)]
-    limits += [wrapper["_max_episode_steps"] for wrapper in time_limit_wrappers(env)]
-    return min((int(limit) for limit in limits if limit), default=None)
 
 
 def choose_horizon(given: Any, env: VecEnv | None, demos: Demonstrations | None) -> int | None:
@@ -36,20 +27,10 @@ def choose_horizon(given: Any, env: VecEnv | None, demos: Demonstrations | None)
 
 def step_seconds(env: VecEnv) -> float | None:
     """How long a step lasts: the environment's ``dt``, or else one frame of its rendering; None if it does not say."""
-    if isinstance(env.unwrapped, SubprocVecEnv) and not hasattr(env, "has_attr"):
-        return None  # Before SB3 2.6, asking a worker for an attribute that it lacks ends the worker.
-    dt, fps = _attribute(env, "dt"), (_attribute(env, "metadata") or {}).get("render_fps")
+    dt, fps = attribute(env, "dt"), (attribute(env, "metadata") or {}).get("render_fps")
     if isinstance(dt, Real) and float(dt) > 0:
         return float(dt)
     return 1 / float(fps) if isinstance(fps, Real) and float(fps) > 0 else None
-
-
-def _attribute(env: VecEnv, name: str) -> Any:
-    with warnings.catch_warnings(), suppress(AttributeError, NotImplementedError):
-        warnings.simplefilter("ignore")  # Gymnasium 0.29 warns of every attribute that is read through a wrapper.
-        if not hasattr(env, "has_attr") or env.has_attr(name):
-            return env.get_attr(name, 0)[0]
-    return None
 
 
 def check_fit(

@@ -151,14 +151,21 @@ class Demonstrations:
 
     @classmethod
     def record(
-        cls, expert: Any, env: Any, n_episodes: int = 10, seed: int | None = None, deterministic: bool = True
+        cls,
+        expert: Any,
+        env: Any,
+        n_episodes: int = 10,
+        seed: int | None = None,
+        deterministic: bool = True,
+        horizon: int | None = None,
     ) -> "Demonstrations":
         """Run an expert and keep what it observed.
 
         :param expert: an SB3 model or policy, or a function from one observation to one action.
         :param env: an environment id, a Gymnasium environment or a VecEnv.
+        :param horizon: the number of steps after which an episode is cut, as one with no time limit needs.
         """
-        played, metadata = recording.record(expert, env, n_episodes, seed, deterministic)
+        played, metadata = recording.record(expert, env, n_episodes, seed, deterministic, horizon)
         return cls(played.episodes, played.terminated, metadata)
 
 

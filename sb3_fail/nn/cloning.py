@@ -37,16 +37,20 @@ class Student(nn.Module):
             self.optimiser.descend(loss(self.network(states[rows]), targets[rows]), rate)
 
 
-def distil(network: Mlp, head: StochasticHead, states: Tensor, outputs: Tensor, rng: np.random.Generator) -> float:
-    """Train the network to act as ``outputs`` do in the states, which come in random order.
+def distil(
+    network: Mlp, head: StochasticHead, states: Tensor, outputs: Tensor, steps: Tensor, rng: np.random.Generator
+) -> float:
+    """Train the network to act as ``outputs`` do in the states, which come in random order from these steps.
 
-    Returns the share of the variation in those actions that it misses on held-out states.
+    Returns the share of the variation in those actions that it misses: on held-out states or, if that is more, at
+    the worst step. One step is enough to spoil an episode, as when the expert waits and then goes.
     """
     held_out = int(HELD_OUT_SHARE * len(states))
     Student(network).fit(head.distilling_loss, states[held_out:], outputs[held_out:], DISTILLING_UPDATES, 0.5, rng)
     if held_out < 2:
         return 0.0
     with th.no_grad():
-        wanted = head.typical(outputs[:held_out])
-        missed = (head.typical(network(states[:held_out])) - wanted).square().mean()
-        return float(missed / wanted.var(0).mean().clamp_min(1e-4))
+        wanted = head.typical(outputs)
+        missed = (head.typical(network(states)) - wanted).square().mean(1)
+        by_step = th.bincount(steps, missed) / th.bincount(steps).clamp_min(1)
+        return float(th.maximum(missed[:held_out].mean(), by_step.max()) / wanted.var(0).mean().clamp_min(1e-4))

@@ -1,7 +1,7 @@
 """What a network's outputs mean as actions.
 
-Actions are float32 rows here: one index per dimension, or values in [-1, 1]. Training uses the PyTorch methods,
-and acting the NumPy ones.
+Actions are float32 rows here: one index per dimension, or values in [-1, 1]. Training and a policy's ``forward``
+use the PyTorch methods, and roll-ins and ``predict`` the NumPy ones.
 """
 
 import math
@@ -45,6 +45,10 @@ class Head(ABC):
     @abstractmethod
     def cloning_loss(self, outputs: Tensor, features: Tensor) -> Tensor:
         """How badly the outputs reproduce actions that are given by their (possibly averaged) features."""
+
+    @abstractmethod
+    def act(self, outputs: Tensor, deterministic: bool) -> Tensor:
+        """``greedy`` or ``sample`` in PyTorch, in operations that can be traced and exported."""
 
     @abstractmethod
     def greedy(self, outputs: np.ndarray) -> np.ndarray:
@@ -150,6 +154,14 @@ class Choices(StochasticHead):
     def distilling_loss(self, outputs: Tensor, teacher: Tensor) -> Tensor:
         return self.cloning_loss(outputs, self.typical(teacher))
 
+    def act(self, outputs: Tensor, deterministic: bool) -> Tensor:
+        logits = outputs.reshape(self._batch_shape)
+        if self.mask is not None:
+            logits = logits + th.from_numpy(self.mask).to(outputs.device)
+        if not deterministic:
+            logits = logits - (-th.rand_like(logits).log()).log()
+        return logits.argmax(-1)
+
     def greedy(self, outputs: np.ndarray) -> np.ndarray:
         logits = outputs.reshape(self._batch_shape)
         return (logits if self.mask is None else logits + self.mask).argmax(-1)
@@ -170,9 +182,8 @@ class Choices(StochasticHead):
 class Bounded(Head):
     """Deterministic continuous actions: the tanh of the first ``n_dimensions`` outputs."""
 
-    reach = OVERSHOOT
-
-    def __init__(self, n_dimensions: int) -> None:
+    def __init__(self, n_dimensions: int, reach: float = OVERSHOOT) -> None:
+        self.reach = reach
         self.n_dimensions = self.n_outputs = self.n_features = n_dimensions
         self.n_actions = math.inf
 
@@ -185,6 +196,9 @@ class Bounded(Head):
 
     def cloning_loss(self, outputs: Tensor, features: Tensor) -> Tensor:
         return F.smooth_l1_loss(self.typical(outputs), features, beta=HUBER_WIDTH)
+
+    def act(self, outputs: Tensor, deterministic: bool) -> Tensor:
+        return (self.reach * outputs[:, : self.n_dimensions].tanh()).clamp(-1, 1)
 
     def greedy(self, outputs: np.ndarray) -> np.ndarray:
         return _clip(self._free(outputs))
@@ -202,10 +216,9 @@ class Bounded(Head):
 class SquashedGaussian(Bounded, StochasticHead):
     """The tanh of a Gaussian. Nothing is clipped, so a propensity belongs to the action that was taken."""
 
-    reach = 1.0
-
-    def __init__(self, n_dimensions: int) -> None:
-        super().__init__(n_dimensions)
+    def __init__(self, n_dimensions: int, log_std_limits: tuple[float, float] = (MIN_LOG_STD, MAX_LOG_STD)) -> None:
+        super().__init__(n_dimensions, reach=1.0)
+        self.log_std_limits = log_std_limits
         self.n_outputs = 2 * n_dimensions
         self.uniform_propensity = 0.5**n_dimensions
 
@@ -215,12 +228,12 @@ class SquashedGaussian(Bounded, StochasticHead):
     def _gaussian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the log deviation. The clamp passes gradients, so that a limit can be left again."""
         mean, log_std = outputs.chunk(2, -1)
-        return mean, log_std + (log_std.clamp(MIN_LOG_STD, MAX_LOG_STD) - log_std).detach()
+        return mean, log_std + (log_std.clamp(*self.log_std_limits) - log_std).detach()
 
     def cloning_loss(self, outputs: Tensor, features: Tensor) -> Tensor:
         """The centre follows the actions, and the spread is as wide as what the centre misses."""
         with th.no_grad():
-            miss = (self.typical(outputs) - features).abs().log().clamp(MIN_LOG_STD, MAX_LOG_STD)
+            miss = (self.typical(outputs) - features).abs().log().clamp(*self.log_std_limits)
         return self._regression_loss(outputs, features, miss)
 
     def distilling_loss(self, outputs: Tensor, teacher: Tensor) -> Tensor:
@@ -249,9 +262,15 @@ class SquashedGaussian(Bounded, StochasticHead):
         mean, log_std = last_layer.chunk(2, -1)
         return th.cat([mean / 2, th.zeros_like(log_std)], -1)
 
+    def act(self, outputs: Tensor, deterministic: bool) -> Tensor:
+        if deterministic:
+            return super().act(outputs, deterministic)
+        mean, log_std = self._gaussian(outputs)
+        return (mean + log_std.exp() * th.randn_like(mean)).tanh()
+
     def sample(self, outputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         mean, log_std = outputs[:, : self.n_dimensions], outputs[:, self.n_dimensions :]
-        std = np.exp(_clip(log_std, MIN_LOG_STD, MAX_LOG_STD))
+        std = np.exp(_clip(log_std, *self.log_std_limits))
         return np.tanh(mean + std * rng.standard_normal(mean.shape, np.float32))
 
 

@@ -1,6 +1,8 @@
 """The policy with one network for every step."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -8,45 +10,31 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import get_device
-from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from sb3_fail.experience.batches import Episode, map_parts
 from sb3_fail.files import atomic_write
 from sb3_fail.nn.mlp import Mlp
-from sb3_fail.policies.actions import make_decoder, make_head
+from sb3_fail.policies import files
+from sb3_fail.policies.actions import Decoder, make_head
+from sb3_fail.policies.design import Design, unrecorded_design
 from sb3_fail.policies.encoders import Encoder, to_numpy
+from sb3_fail.policies.normalisation import Normalisation
 
 State = tuple[np.ndarray, ...] | None
 
 
-class Normalisation(NamedTuple):
-    """The live statistics of a ``VecNormalize``."""
-
-    statistics: Any
-    epsilon: float
-
-    @classmethod
-    def of(cls, wrapper: VecNormalize | None) -> "Normalisation | None":
-        return cls(wrapper.obs_rms, wrapper.epsilon) if wrapper is not None and wrapper.norm_obs else None
-
-    def undo(self, observations: Episode) -> Episode:
-        def restore(values: np.ndarray, statistics: Any) -> np.ndarray:
-            return values * np.sqrt(statistics.var + self.epsilon) + statistics.mean
-
-        if isinstance(self.statistics, dict):
-            return observations | {key: restore(observations[key], own) for key, own in self.statistics.items()}
-        return restore(observations, self.statistics)
-
-
 class SharedPolicy(BasePolicy):
     """One network that acts at every step, on observations that a frozen encoder has turned into vectors.
+
+    ``forward`` is PyTorch throughout. ``predict`` gives the same actions through NumPy, which is faster on a few rows.
 
     :param net_arch: the widths of the hidden layers.
     :param standardise: whether inputs are scaled by statistics of the demonstrations.
     :param features_extractor_class: an SB3 extractor to encode observations with. It is never trained.
     :param features_extractor_kwargs: its arguments; without one, ``features_dim`` components are kept of an image.
     :param normalisation: how the observations given to ``predict`` were normalised, if they were.
+    :param design: the defaults that a saved policy was built with.
     """
 
     stochastic = False
@@ -64,17 +52,19 @@ class SharedPolicy(BasePolicy):
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
         normalisation: Normalisation | None = None,
+        design: Design | None = None,
     ) -> None:
         super().__init__(observation_space, action_space)
+        self.design = design or Design(self.default_arch, self.default_activation)
         self.net_arch = list(
-            self.default_arch if net_arch is None else net_arch["pi"] if isinstance(net_arch, dict) else net_arch
+            self.design.net_arch if net_arch is None else net_arch["pi"] if isinstance(net_arch, dict) else net_arch
         )
-        self.activation_fn = activation_fn or self.default_activation
+        self.activation_fn = activation_fn or self.design.activation_fn
         self.encoding = standardise, features_extractor_class, features_extractor_kwargs or {}
         self.normalisation = normalisation
         self.rng = np.random.default_rng(rng)
-        self.encoder = Encoder(observation_space, *self.encoding)
-        self.head, self.decode = make_head(action_space, self.stochastic), make_decoder(action_space)
+        self.encoder = Encoder(observation_space, *self.encoding, self.design.encoding)
+        self.head, self.decode = make_head(action_space, self.stochastic, self.design), Decoder(action_space)
         self.network = self.new_network(self.rng)
         self.eval()
 
@@ -100,12 +90,31 @@ class SharedPolicy(BasePolicy):
         actions, state = self._act(map_parts(to_numpy, tensors), state, episode_start, deterministic)
         return (actions if vectorized else actions.squeeze(0)), state
 
-    def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
-        actions, _ = self._act(map_parts(to_numpy, observation), None, None, deterministic)
-        return th.as_tensor(actions, device=self.device)
+    def forward(self, observation: Any, deterministic: bool = False, clock: th.Tensor | None = None) -> th.Tensor:
+        """A batch of actions, from a batch of observations as ``obs_to_tensor`` gives them.
 
-    def forward(self, observation: Any, deterministic: bool = False) -> th.Tensor:
-        return self._predict(observation, deterministic)
+        :param clock: the steps already taken in each episode, or one number for all. Only per-step policies use it.
+        """
+        if self.normalisation is not None:
+            observation = self.normalisation.undo(observation)
+        outputs = self.outputs(self.encoder(observation), clock)
+        return self.decode.in_torch(self.head.act(outputs, deterministic))
+
+    def outputs(self, states: th.Tensor, clock: th.Tensor | None = None) -> th.Tensor:
+        """What the head is given for encoded observations, in operations that can be traced."""
+        return self.network(states)
+
+    def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
+        return self(observation, deterministic)
+
+    @contextmanager
+    def taking_raw_observations(self) -> Iterator[None]:
+        """For a while, expect observations that ``VecNormalize`` has neither scaled nor clipped."""
+        normalisation, self.normalisation = self.normalisation, None
+        try:
+            yield
+        finally:
+            self.normalisation = normalisation
 
     @th.no_grad()
     def _act(
@@ -114,16 +123,18 @@ class SharedPolicy(BasePolicy):
         if self.normalisation is not None:
             observations = self.normalisation.undo(observations)
         states = th.as_tensor(self.encoder.in_numpy()(observations), device=self.network.weights[0].device)
-        outputs, state = self._outputs(states, state, episode_start)
+        outputs, state = self._outputs_and_state(states, state, episode_start)
         array = to_numpy(outputs)
         return self.decode(self.head.greedy(array) if deterministic else self.head.sample(array, self.rng)), state
 
-    def _outputs(self, states: th.Tensor, state: State, episode_start: np.ndarray | None) -> tuple[th.Tensor, State]:
+    def _outputs_and_state(
+        self, states: th.Tensor, state: State, episode_start: np.ndarray | None
+    ) -> tuple[th.Tensor, State]:
         return self.network(states), state
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         names = "standardise", "features_extractor_class", "features_extractor_kwargs"
-        kept = "observation_space", "action_space", "net_arch", "activation_fn", "normalisation"
+        kept = "observation_space", "action_space", "net_arch", "activation_fn", "normalisation", "design"
         return dict(zip(names, self.encoding, strict=True)) | {name: getattr(self, name) for name in kept}
 
     def save(self, path: Any) -> None:
@@ -131,9 +142,14 @@ class SharedPolicy(BasePolicy):
             super().save(file)  # type: ignore[arg-type]
 
     @classmethod
-    def load(cls, path: Any, device: th.device | str = "cpu") -> Any:
-        """Read what ``save`` wrote. SB3 2.2's own method fails under recent versions of PyTorch."""
-        saved = th.load(path, map_location="cpu", weights_only=False)
-        policy = cls(**saved["data"])
+    def load(cls, path: Any, device: th.device | str = "cpu", allow_pickle: bool = False) -> Any:
+        """Read what ``save`` wrote.
+
+        :param allow_pickle: needed if the policy holds classes of your own. It lets the file run any code.
+        """
+        saved = files.read(path, allow_pickle)
+        settings = saved["data"]
+        settings.setdefault("design", unrecorded_design(tuple(settings["net_arch"]), settings["activation_fn"]))
+        policy = cls(**settings)
         policy.load_state_dict(saved["state_dict"])
         return policy.to(get_device(device))

@@ -12,14 +12,15 @@ from sb3_fail.nn.mlp import in_numpy, run
 from sb3_fail.policies.encoders import to_numpy
 from sb3_fail.policies.shared import SharedPolicy, State
 
-# Past this share of the variation in the steps' actions that the clock-free network misses, users are told.
+# If at any step the clock-free network misses more than this share of the variation in actions, users are told.
 WIDE_DISAGREEMENT = 0.5
 
 
 class StepwisePolicy(SharedPolicy):
     """One network for each of ``horizon`` steps, and a clock-free one that is distilled from them.
 
-    The clock is ``predict``'s state. It is used exactly when ``state`` or ``episode_start`` is given.
+    The clock is ``predict``'s state. It is used exactly when ``state`` or ``episode_start`` is given. A call
+    with neither acts without it, and returns the state of an episode's second step.
     """
 
     stochastic = True
@@ -56,10 +57,24 @@ class StepwisePolicy(SharedPolicy):
         weights = self.steps.select(step) if step < self.horizon else self.network.weights
         return run(weights, self.steps.activation.forward, states)
 
-    def _outputs(self, states: th.Tensor, state: State, episode_start: np.ndarray | None) -> tuple[th.Tensor, State]:
+    def outputs(self, states: th.Tensor, clock: th.Tensor | None = None) -> th.Tensor:
+        """As ``at_steps``, with no branch on the clock's values. A negative clock is no clock."""
+        clock_free = self.network(states)
+        if clock is None:
+            return clock_free
+        clock = clock if isinstance(clock, th.Tensor) else th.as_tensor(clock, device=states.device)
+        clock = clock.long().reshape(-1) + th.zeros_like(states[:, 0], dtype=th.long)
+        steps = th.minimum(clock, self.n_trained.long() - 1).clamp_min(0)
+        weights = [weight.index_select(0, steps) for weight in self.steps.weights]
+        per_step = run(weights, self.steps.activation, states[:, None])[:, 0]
+        return th.where(((clock >= 0) & (clock < self.horizon))[:, None], per_step, clock_free)
+
+    def _outputs_and_state(
+        self, states: th.Tensor, state: State, episode_start: np.ndarray | None
+    ) -> tuple[th.Tensor, State]:
         if state is None and episode_start is None:
             self._warn_if_the_clock_matters()
-            return self.network(states), None
+            return self.network(states), (np.ones(len(states), int),)
         clock = np.zeros(len(states), int) if state is None else np.asarray(state[0])
         if clock.shape != (len(states),):
             raise ValueError(f"The state holds {clock.size} clocks, but {len(states)} observations were given.")

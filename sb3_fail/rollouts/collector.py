@@ -8,8 +8,9 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fail.experience.batches import Episode, map_parts, parts
-from sb3_fail.rollouts.vec_envs import find_normalizer, switched_off
+from sb3_fail.experience.batches import Episode, map_parts, parts, take
+from sb3_fail.rollouts.stepping import Stepper, is_finite, not_finite
+from sb3_fail.rollouts.vec_envs import find_normalizer, in_process, innermost, switched_off, time_limit_wrappers
 
 Behaviour = Callable[[Episode, int], tuple[np.ndarray, np.ndarray]]
 """From observations and the vector steps since the last ``drain``, to actions: as the head has them, and decoded."""
@@ -30,7 +31,10 @@ class Collected(NamedTuple):
 
 
 class Collector:
-    """Steps the environments, and holds the transitions until they are drained. It can stop after any step."""
+    """Steps the environments, and holds the transitions until they are drained. It can stop after any step.
+
+    An observation with NaN or infinity raises a ValueError. Its step is counted but not kept, and the next run resets.
+    """
 
     def __init__(self, env: VecEnv, horizon: int) -> None:
         self.env, self.horizon = env, horizon
@@ -39,7 +43,9 @@ class Collector:
         self.stopped = False
         self.pending: list[tuple[Any, ...]] = []
         self._observations: Episode | None = None
-        self._rivals: list[Any] = [env.unwrapped]
+        self._stepper = Stepper(env)
+        self._watched = _showing_resets([env])
+        self._reset_infos: list[tuple[VecEnv, Any]] = []
         self._timer = next(iter(time_limit_wrappers(env)), {})
         self._mark()
         self._none_ended = np.zeros(env.num_envs, bool)
@@ -49,8 +55,10 @@ class Collector:
         self.on_step, self.stopped = on_step, False
         evaluated = (each.eval_env for each in _descendants(callback) if hasattr(each, "eval_env"))
         ours = _inner_environments(self.env)
-        self._rivals = [self.env.unwrapped, *(env.unwrapped for env in evaluated if ours & _inner_environments(env))]
-        self._reset_infos[1:] = [(env, env.reset_infos[0]) for env in self._rivals[1:]]
+        self._watched = _showing_resets([self.env, *(env for env in evaluated if ours & _inner_environments(env))])
+        # What was noted of our own VecEnv stays, so that a reset since the last call still shows.
+        own = [(env, info) for env, info in self._reset_infos if env is innermost(self.env)]
+        self._reset_infos = own + [(env, env.reset_infos[0]) for env in self._watched[len(own) :]]
 
     @property
     def observations(self) -> Episode | None:
@@ -68,11 +76,15 @@ class Collector:
     def _mark(self) -> None:
         """Every reset replaces a VecEnv's info. The time limit's count also shows resets that bypass the VecEnv."""
         self._elapsed = self._timer.get("_elapsed_steps")
-        self._reset_infos = [(env, env.reset_infos[0]) for env in self._rivals]
+        self._reset_infos = [(env, env.reset_infos[0]) for env in self._watched]
 
     def reset(self) -> Episode:
         """Begin new episodes in all the environments, and return their first observations."""
-        self._observations = map_parts(np.array, self._raw(self.env.reset))
+        self._observations = None
+        observations = map_parts(np.array, self._raw(self.env.reset))
+        if not is_finite(observations):
+            raise not_finite(observations, "at a reset")
+        self._observations = observations
         self._time, self._began, self._deadline = 0, np.zeros(self.env.num_envs, int), self.horizon
         self._n_first_episodes = self.env.num_envs
         self._mark()
@@ -88,6 +100,8 @@ class Collector:
         while not self.pending or (len(self.pending) < n_steps and self._n_first_episodes):
             if self.stopped:
                 return False
+            if self._observations is None:
+                break
             if self.disturbed:
                 warnings.warn(
                     "The training environment was reset by a callback or between calls to learn(), which wastes the "
@@ -110,26 +124,36 @@ class Collector:
         observations = self._observations
         actions, decoded = behaviour(observations, len(self.pending))
         new_obs, rewards, dones, infos = (
-            self._raw(self.env.step, decoded) if self.normalizer else self.env.step(decoded)
+            self._raw(self._stepper.step, decoded) if self.normalizer else self._stepper.step(decoded)
         )
         self._observations = arrived = new_obs.copy() if type(new_obs) is np.ndarray else map_parts(np.array, new_obs)
         began, time, terminated = self._began, self._time, self._none_ended
         self._time += 1
         if any_done := True in dones.tolist():
-            arrived, terminated = self._end_episodes(new_obs, dones, infos)
+            arrived, terminated = self._end_episodes(observations, new_obs, dones, infos)
+        step = {"new_obs": new_obs, "actions": decoded, "rewards": rewards, "dones": dones, "infos": infos}
+        if not is_finite(arrived) or (any_done and not is_finite(new_obs)):
+            self._observations = None
+            self.on_step(step, any_done)
+            raise not_finite(new_obs, "at a reset") if is_finite(arrived) else not_finite(arrived, "after a step")
         self.pending.append((observations, arrived, actions, terminated, began, time))
         self._elapsed = self._timer.get("_elapsed_steps")
-        if self._rivals[0].reset_infos[0] is not self._reset_infos[0][1]:
+        if self._watched and self._watched[0].reset_infos[0] is not self._reset_infos[0][1]:
             self._mark()
-        step = {"new_obs": new_obs, "actions": decoded, "rewards": rewards, "dones": dones, "infos": infos}
         self.stopped = not self.on_step(step, any_done)
 
-    def _end_episodes(self, new_obs: Episode, dones: np.ndarray, infos: list[dict]) -> tuple[Episode, np.ndarray]:
-        """Restart the clocks. Returns where the step really led, and where the task ended it before the horizon."""
+    def _end_episodes(
+        self, observations: Episode, new_obs: Episode, dones: np.ndarray, infos: list[dict]
+    ) -> tuple[Episode, np.ndarray]:
+        """Restart the clocks. Returns where the step really led, and where the task ended it before the horizon.
+
+        Where the VecEnv has lost an episode's last observation, the one before stands in, and never the next reset.
+        """
         arrived, terminated = map_parts(np.array, new_obs), np.zeros_like(self._none_ended)
-        for index in np.flatnonzero(dones):
-            for key, last in parts(infos[index]["terminal_observation"]).items():
-                parts(arrived)[key][index] = last
+        for index in np.flatnonzero(dones).tolist():
+            last = self._stepper.last_observation(new_obs, infos, index)
+            for key, values in parts(take(observations, index) if last is None else last).items():
+                parts(arrived)[key][index] = values
             terminated[index] = not infos[index].get("TimeLimit.truncated", False)
         terminated &= self._time - self._began < self.horizon
         self._began = np.where(dones, self._time, self._began)
@@ -141,7 +165,7 @@ class Collector:
         wrapper = self.normalizer
         with switched_off(wrapper, "norm_obs"):
             result = method(*args)
-        if wrapper is not None and wrapper.norm_obs and wrapper.training:
+        if wrapper is not None and wrapper.norm_obs and wrapper.training and is_finite(wrapper.old_obs):
             for key, statistics in parts(wrapper.obs_rms).items():
                 statistics.update(parts(wrapper.old_obs)[key])
         return result
@@ -165,13 +189,9 @@ class Collector:
         )
 
 
-def time_limit_wrappers(env: VecEnv) -> Iterator[dict[str, Any]]:
-    """The attributes of the TimeLimit wrappers around the first environment, if that is in this process."""
-    wrapper = getattr(env.unwrapped, "envs", [None])[0]
-    while wrapper is not None:
-        if "_max_episode_steps" in vars(wrapper):
-            yield vars(wrapper)
-        wrapper = vars(wrapper).get("env")
+def _showing_resets(envs: list[VecEnv]) -> list[VecEnv]:
+    """The innermost VecEnvs that keep ``reset_infos`` as SB3's own do."""
+    return [inner for inner in map(innermost, envs) if vars(inner).get("reset_infos")]
 
 
 def _descendants(callback: Any) -> Iterator[Any]:
@@ -182,4 +202,4 @@ def _descendants(callback: Any) -> Iterator[Any]:
 
 
 def _inner_environments(env: Any) -> set[int]:
-    return {id(inner.unwrapped) for inner in getattr(env.unwrapped, "envs", [])}
+    return {id(inner.unwrapped) for inner in in_process(env)}

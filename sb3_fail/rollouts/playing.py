@@ -1,53 +1,22 @@
 """Playing whole episodes with an expert or a trained policy."""
 
 import copy
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sb3_fail.experience.batches import Episode, count_rows, map_parts, stack, take
-from sb3_fail.rollouts.vec_envs import as_vec_env, find_normalizer, switched_off
+from sb3_fail.experience.batches import Episode, map_parts, stack, take
+from sb3_fail.rollouts.actors import Actor, as_actor
+from sb3_fail.rollouts.stepping import Stepper, is_finite, not_finite
+from sb3_fail.rollouts.vec_envs import as_vec_env, find_normalizer, switched_off, time_limit
 
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
 
 # A hundred times the longest common time limit: an episode that gets here would never end.
 MAX_EPISODE_STEPS = 100_000
-
-
-class Actor:
-    """An expert as a function from a batch of raw observations to a batch of actions.
-
-    A model that holds a ``VecNormalize`` is shown observations normalised by it.
-    """
-
-    def __init__(self, expert: Any, deterministic: bool = True) -> None:
-        if not hasattr(expert, "predict") and not callable(expert):
-            raise TypeError(
-                "The expert must be an SB3 model or policy, or a function from one observation to one action, "
-                f"not {type(expert).__name__}."
-            )
-        self.expert = expert
-        self.deterministic = deterministic
-        self.normalizer = expert.get_vec_normalize_env() if hasattr(expert, "get_vec_normalize_env") else None
-        self.state = None
-
-    def __call__(self, observations: Episode, episode_start: np.ndarray | None = None) -> np.ndarray:
-        """Act. The expert's state is carried from call to call only while ``episode_start`` is given."""
-        if self.normalizer is not None:
-            observations = self.normalizer.normalize_obs(observations)
-        if not hasattr(self.expert, "predict"):
-            return np.array([self.expert(take(observations, row)) for row in range(count_rows(observations))])
-        state = None if episode_start is None or episode_start.all() else self.state
-        actions, self.state = self.expert.predict(
-            observations, state=state, episode_start=episode_start, deterministic=self.deterministic
-        )
-        return actions
-
-
-def as_actor(expert: Any, deterministic: bool = True) -> Actor:
-    """Wrap an SB3 model or policy, or a function from one observation to one action. An ``Actor`` is kept."""
-    return expert if isinstance(expert, Actor) else Actor(expert, deterministic)
+SUCCESS_KEYS = "is_success", "success"
 
 
 class Played(NamedTuple):
@@ -57,7 +26,7 @@ class Played(NamedTuple):
     terminated: np.ndarray
     returns: np.ndarray
     successes: np.ndarray | None
-    """Whether ``info["is_success"]`` held at any step; None if the environment never reports it."""
+    """Whether ``info["is_success"]`` or ``info["success"]`` held at any step; None if neither is ever reported."""
 
 
 class _Run:
@@ -69,31 +38,48 @@ class _Run:
         self.success: bool | None = None
         self.terminated = False
 
-    def add(self, observation: Episode, reward: float, done: bool, info: dict[str, Any]) -> None:
-        self.observations.append(map_parts(np.array, info["terminal_observation"] if done else observation))
+    @property
+    def n_steps(self) -> int:
+        return len(self.observations) - 1
+
+    def add(self, observation: Episode, reward: float, info: dict[str, Any]) -> None:
+        self.observations.append(map_parts(np.array, observation))
         self.total_reward += float(reward)
-        self.terminated = done and not info.get("TimeLimit.truncated", False)
-        if "is_success" in info:
-            self.success = self.success or bool(info["is_success"])
-        if len(self.observations) > MAX_EPISODE_STEPS + 1:
-            raise ValueError(
-                f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps. "
-                "Wrap the environment in gymnasium.wrappers.TimeLimit."
-            )
+        for key in info.keys() & SUCCESS_KEYS:
+            self.success = self.success or bool(np.all(info[key]))
+
+    def end(self, last: Episode | None, reward: float, info: dict[str, Any], limit: int | None) -> None:
+        """An episode whose last observation is lost is a row short. Without a flag, its length tells how it ended."""
+        self.add(self.observations[-1] if last is None else last, reward, info)
+        self.terminated = not info.get("TimeLimit.truncated", self.n_steps == limit)
+        if last is None and self.n_steps > 1:
+            self.observations.pop()
 
 
-def play(expert: Any, env: Any, n_episodes: int = 10, seed: int | None = None, deterministic: bool = True) -> Played:
-    """Play whole episodes with an expert or an ``Actor``, on an environment id, an environment or a VecEnv."""
-    if n_episodes < 1:
-        raise ValueError(f"n_episodes must be at least 1, not {n_episodes}.")
+def play(
+    expert: Any,
+    env: Any,
+    n_episodes: int = 10,
+    seed: int | None = None,
+    deterministic: bool = True,
+    horizon: int | None = None,
+) -> Played:
+    """Play whole episodes with an expert or an ``Actor``, on an environment id, an environment or a VecEnv.
+
+    :param horizon: episodes are cut after this many steps. Where the environment states no time limit, the default
+        is the horizon of a model of this package.
+    """
+    for name, count in ("n_episodes", n_episodes), ("horizon", 1 if horizon is None else horizon):
+        if not isinstance(count, Integral) or count < 1:
+            raise ValueError(f"{name} must be a whole number of at least 1, not {count}.")
     actor = copy.copy(as_actor(expert, deterministic))
     with as_vec_env(env) as vec_env:
-        # Copied, because the model's own may be the very wrapper that is about to be switched off.
-        actor.normalizer = copy.copy(actor.normalizer or find_normalizer(vec_env))
+        normalizer, limit = find_normalizer(vec_env), time_limit(vec_env)
+        actor.fix_normalizer(normalizer)
         if seed is not None:
             vec_env.seed(seed)
-        with switched_off(find_normalizer(vec_env), "training", "norm_obs", "norm_reward"):
-            runs = _run_episodes(actor, vec_env, n_episodes)
+        with switched_off(normalizer, "training", "norm_obs", "norm_reward"):
+            runs = _run_episodes(actor, vec_env, n_episodes, horizon or (None if limit else actor.horizon), limit)
     reported = any(run.success is not None for run in runs)
     return Played(
         [stack(run.observations) for run in runs],
@@ -103,18 +89,37 @@ def play(expert: Any, env: Any, n_episodes: int = 10, seed: int | None = None, d
     )
 
 
-def _run_episodes(actor: Actor, env: "VecEnv", n_episodes: int) -> list[_Run]:
-    """Each environment owes a fixed share: taking the first episodes to finish would favour short ones."""
+def _run_episodes(actor: Actor, env: "VecEnv", n_episodes: int, horizon: int | None, limit: int | None) -> list[_Run]:
+    """Each environment owes a fixed share: taking the first episodes to finish would favour short ones.
+
+    A VecEnv resets all its environments or none, so one that was cut at the horizon waits for the others.
+    """
     owed = np.bincount(np.arange(n_episodes) % env.num_envs, minlength=env.num_envs)
-    observations, dones = env.reset(), np.ones(env.num_envs, dtype=bool)
+    stepper, observations, starts = Stepper(env), None, np.zeros(env.num_envs, bool)
     runs: list[_Run] = []
     current: dict[int, _Run] = {}
-    while owed.any():
-        for index in np.flatnonzero(dones & (owed > 0)).tolist():
+    while current or owed.any():
+        if not current and not owed[starts].any():
+            observations, starts = env.reset(), np.ones(env.num_envs, bool)
+        if not is_finite(observations):
+            raise not_finite(observations, "during play")
+        for index in np.flatnonzero(starts & (owed > 0)).tolist():
             current[index] = _Run(take(observations, index))
             runs.append(current[index])
-        observations, rewards, dones, infos = env.step(actor(observations, dones))
-        for index in np.flatnonzero(owed).tolist():
-            current[index].add(take(observations, index), rewards[index], bool(dones[index]), infos[index])
-        owed -= dones & (owed > 0)
+            owed[index] -= 1
+        observations, rewards, dones, infos = stepper.step(actor(observations, starts))
+        starts = np.array(dones, bool)
+        for index, run in list(current.items()):
+            if starts[index]:
+                last = stepper.last_observation(observations, infos, index)
+                run.end(last, rewards[index], infos[index], limit or horizon)
+            else:
+                run.add(take(observations, index), rewards[index], infos[index])
+            if starts[index] or run.n_steps == horizon:
+                del current[index]
+            elif horizon is None and run.n_steps >= max(MAX_EPISODE_STEPS, limit or 0):
+                raise ValueError(
+                    f"An episode has not ended after {run.n_steps:,} steps. Pass horizon=, or wrap the environment in "
+                    "gymnasium.wrappers.TimeLimit."
+                )
     return runs

@@ -32,8 +32,6 @@ def _upgrade_rounds(saved: "Saved") -> None:
     data, buffer = saved.data, saved.training["rollout_buffer"]
     shape = dict(zip(MODEL_SHAPE, data.pop("_model_shape", [128, 2, 128, False, 4]), strict=True))
     data["settings"] = Settings(**shape, **FIXED, buffer_size=buffer["capacity"])
-    net_arch = data.pop("_default_arch", [128, 128])
-    data["_policy_defaults"] = {"net_arch": net_arch} if data["policy_kwargs"].get("net_arch") is None else {}
     saved.training["rounds"] = {"n_before": data.pop("_n_collected")}
     # Distances were measured in another way, so the policy that was kept has to play again.
     kept = {name.removeprefix("network."): value for name, value in saved.policy.items() if name.startswith("network.")}

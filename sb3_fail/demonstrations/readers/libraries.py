@@ -11,6 +11,7 @@ import numpy as np
 from sb3_fail.demonstrations.episodes import Contents, check_count, check_size, join
 from sb3_fail.demonstrations.readers import arrays
 from sb3_fail.demonstrations.readers.options import Options
+from sb3_fail.demonstrations.recording import public_options
 from sb3_fail.experience.batches import Episode, count_rows, parts
 
 
@@ -70,7 +71,9 @@ def read_minari(storage: Any, indices: Sequence[int]) -> Contents:
         n_bytes += sum(getattr(array, "nbytes", 0) for array in parts(episode["observations"]).values())
         check_size(n_bytes)
     spec = json.loads(storage.metadata.get("env_spec") or "{}")
-    return join(pieces)._replace(metadata={"env_id": spec.get("id"), "env_kwargs": spec.get("kwargs", {})})
+    return join(pieces)._replace(
+        metadata={"env_id": spec.get("id"), "env_kwargs": public_options(spec.get("kwargs", {}))}
+    )
 
 
 def read_minari_episode(observations: Episode, terminations: np.ndarray) -> Contents:
