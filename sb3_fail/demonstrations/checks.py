@@ -94,7 +94,7 @@ def check_rate(demos: Demonstrations, dt: float | None, horizon: int | None = No
         return
     for interval in clock["intervals"]:
         said = f"By {clock['column']!r}, the recording's rows are {interval:.4g} apart"
-        if dt is not None and not timing.agrees(interval, dt):
+        if dt is not None and timing.agreeing_unit(interval, dt) is None:
             raise ValueError(
                 f"{said}, but a step of the environment lasts {dt:.4g} s. Pass time_unit= ('s', 'ms', 'us' or 'ns') "
                 f"or fps= to have it resampled, and dt= if a step lasts another time. {as_they_come}"

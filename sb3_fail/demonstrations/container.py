@@ -106,7 +106,7 @@ class Demonstrations:
         source: Any,
         *,
         columns: Columns | None = None,
-        episode_column: str | None = None,
+        episode_column: str | Sequence[str] | None = None,
         time_column: str | Literal[False] | None = None,
         terminated: bool | Sequence[bool] | np.ndarray | None = None,
         decimal: Literal[".", ","] | None = None,
@@ -123,7 +123,7 @@ class Demonstrations:
         An option that does not apply to the source is refused.
 
         :param columns: the columns or arrays that hold the observations, in order; a dict of them for Dict spaces.
-        :param episode_column: the column that says which episode a row belongs to.
+        :param episode_column: the column, or the columns together, that say which episode a row belongs to.
         :param time_column: the column that orders an episode's rows, or False to take them as they come.
         :param terminated: as for the constructor, in place of what the source says.
         :param decimal: the decimal mark of a text table, where its numbers leave that open.
@@ -133,13 +133,14 @@ class Demonstrations:
         :param fps: rows a second, where there is no time column; for a video, in place of its own time stamps.
         :param coordinates: as for the constructor, and so are ``clips`` and ``video``.
         """
-        found = sources.read(source, Options(columns, episode_column, time_column, decimal, encoding, allow_pickle))
+        table = columns, episode_column, time_column, decimal, encoding
+        found = sources.read(source, Options(*table, allow_pickle, time_unit, fps, clips, video))
         return cls(
             found.episodes,
             found.terminated if terminated is None else terminated,
             found.metadata,
             times=found.times,
-            fps=fps,
+            fps=fps if found.times is None else None,
             coordinates=found.coordinates if coordinates is None else coordinates,
             clips=clips or found.clips,
             video=video or found.video,

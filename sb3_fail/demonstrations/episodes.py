@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_fail.experience.batches import Episode, concatenate, count_rows, layout, parts, take
+from sb3_fail.experience.batches import Episode, count_rows, layout, parts, take
 
 # Training holds the observations in memory, and converts them at least once.
 MAX_BYTES = 8 * 2**30
@@ -48,18 +48,6 @@ def split(observations: Episode, starts: Any) -> list[Episode]:
     return [take(observations, slice(start, stop)) for start, stop in pairwise(edges)]
 
 
-def with_last_rows(episodes: Sequence[Episode], last_rows: Episode) -> list[Episode]:
-    return [concatenate([episode, take(last_rows, [number])]) for number, episode in enumerate(episodes)]
-
-
-def join(pieces: Sequence[Contents]) -> Contents:
-    """One source after another. How episodes ended is known only if every source says."""
-    flags = [piece.terminated for piece in pieces]
-    terminated = None if not flags or any(flag is None for flag in flags) else np.concatenate(flags)
-    episodes = [episode for piece in pieces for episode in piece.episodes]
-    return Contents(episodes, terminated, pieces[0].metadata if pieces else None)
-
-
 def side_by_side(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """Arrays with equally many rows as one of (rows, d)."""
     return np.concatenate([array.reshape(len(array), -1).T for array in arrays]).T
@@ -87,7 +75,7 @@ def first_true(mask: np.ndarray) -> tuple[int, ...]:
 def check_size(n_bytes: int) -> None:
     if n_bytes > MAX_BYTES:
         raise ValueError(
-            f"The demonstrations take {n_bytes / 2**30:.1f} GiB, and the limit is {MAX_BYTES / 2**30:g} GiB. "
+            f"The demonstrations take at least {n_bytes / 2**30:.1f} GiB, and the limit is {MAX_BYTES / 2**30:g} GiB. "
             "Keep fewer episodes: tens are usually enough."
         )
 

@@ -25,9 +25,9 @@ def check_positive(name: str, value: Any) -> float:
     return float(value)
 
 
-def agrees(interval: float, seconds: float) -> bool:
-    """Whether an interval of a clock is this many seconds, in some unit."""
-    return any(abs(interval * unit / seconds - 1) <= RATE_TOLERANCE for unit in SECONDS.values())
+def agreeing_unit(interval: float, seconds: float) -> float | None:
+    """The unit, in seconds, in which an interval of a clock is this many seconds; None if there is none."""
+    return next((unit for unit in SECONDS.values() if abs(interval * unit / seconds - 1) <= RATE_TOLERANCE), None)
 
 
 def as_times(episodes: Sequence[Episode], times: Sequence[Any] | None, fps: float | None) -> list[np.ndarray] | None:

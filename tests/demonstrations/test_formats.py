@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -133,7 +134,8 @@ def test_pickles_load_only_when_asked(tmp_path):
 def test_imitations_older_file_needs_no_pickle(tmp_path, n_episodes):
     kept = EPISODES[:n_episodes]
     indices = np.cumsum([len(rows) - 1 for rows in kept[:-1]])
-    np.savez(tmp_path / "a.npz", obs=np.concatenate(kept), acts=[0], indices=indices, infos=[{}], terminal=[True])
+    terminal = TERMINATED[:n_episodes]
+    np.savez(tmp_path / "a.npz", obs=np.concatenate(kept), acts=[0], indices=indices, infos=[{}], terminal=terminal)
     assert_loads(tmp_path / "a.npz", kept)
 
 
@@ -160,6 +162,7 @@ def test_a_hugging_face_dataset_of_rows():
         Demonstrations.load(datasets.DatasetDict(train=datasets.Dataset.from_list(rows)))
 
 
+@pytest.mark.filterwarnings("ignore:Minari stored")
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
 @pytest.mark.parametrize("kind", ["box", "dict", "image"])
 def test_what_minari_writes(tmp_path, data_format, kind):
@@ -186,6 +189,10 @@ def test_what_minari_writes(tmp_path, data_format, kind):
     dataset = minari.MinariDataset(storage)
     for source in tmp_path, dataset, dataset.iterate_episodes():
         assert_loads(source, data, TERMINATED)
+    assert ("image_encoding" in Demonstrations.load(dataset).metadata) == (kind == "image")
+    if kind == "dict":
+        assert_loads(tmp_path, [episode["b"] for episode in data], TERMINATED, columns="b")
+        assert_loads(dataset, [{"a": episode["a"]} for episode in data], TERMINATED, columns=["a"])
     assert_loads(dataset.filter_episodes(lambda episode: episode.id > 9), data[10:], TERMINATED[10:])
     if (kind, data_format) == ("dict", "hdf5"):
         (tmp_path / "data" / "metadata.json").write_text(json.dumps({"env_spec": "no longer buildable"}))
@@ -214,3 +221,115 @@ def test_importing_loads_no_heavy_library():
     heavy = {"torch", "stable_baselines3", "pyarrow", "h5py", "pandas", "minari", "imitation"}
     code = f"import sys, sb3_fail.demonstrations; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).strip() == b"[]"
+
+
+def test_flags_that_stay_true_end_nothing():
+    step = np.tile(np.arange(30), 2)
+    maze = {"observations": RNG.random((60, 2)), "terminals": step >= 22}
+    assert_loads(maze | {"timeouts": step == 29}, np.split(maze["observations"], 2), [False, False])
+    with pytest.raises(ValueError, match="'terminals' is true at both rows 22 and 23"):
+        Demonstrations.load(maze)
+
+
+def test_a_reset_is_not_the_last_observation_of_the_episode_before():
+    rows, fell = RNG.random((24, 2)), np.arange(23) % 8 == 7
+    flat = {"observations": rows[:-1], "next_observations": rows[1:], "terminals": fell}
+    assert_loads(flat, np.split(rows, 3), [True, True, False])
+
+
+def test_flags_that_are_never_true_mark_nothing():
+    with pytest.warns(UserWarning, match="Nothing marks"):
+        Demonstrations.load({"observations": RNG.random((9, 2)), "terminals": np.zeros(9, bool)})
+
+
+def test_stacks_and_rows_of_matrices_are_told_apart():
+    stack, ends = RNG.random((4, 10, 3)), [False, True, False, True]
+    assert_loads({"obs": stack, "terminated": ends}, list(stack), ends)
+    assert_loads({"obs": stack[:, :-1], "next_obs": stack[:, 1:]}, list(stack))
+    matrices = RNG.random((20, 3, 3))
+    assert_loads({"obs": matrices, "dones": np.arange(20) % 10 == 9}, np.split(matrices, 2))
+    with pytest.raises(ValueError, match="unclear how 'lengths'"):
+        Demonstrations.load({"obs": stack, "lengths": [5, 6, 7, 8]})
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ([{"obs": np.zeros((4, 2)), "acts": np.zeros(4)}] * 2, "shuffled batches"),
+        ({"obs": np.zeros((4, 2)), "episode": [0, 1, 0, 1]}, "resumes at row 2"),
+        ({"obs": np.zeros((4, 2)), "episode": [0] * 4, "env_id": [0, 0, 1, 1]}, "'env_id' changes"),
+        ({"obs": np.zeros((4, 2)), "time": [0, 0.1, 0.2, 0.9]}, "from 0.2 at row 2 to 0.9 at row 3"),
+        ({"obs": np.zeros((4, 2)), "time": [0, 0.1, 0, 0.1]}, "from 0.1 at row 1 to 0 at row 2"),
+        ({"traj_0": {"obs": {}, "actions": np.zeros(3)}}, "'obs' is empty"),
+    ],
+)
+def test_arrays_whose_order_is_in_doubt_are_refused(source, message):
+    with pytest.raises(ValueError, match=message):
+        Demonstrations.load(source)
+
+
+def test_hugging_face_episodes_need_no_actions_but_cannot_be_streamed():
+    datasets = pytest.importorskip("datasets")
+    dataset = datasets.Dataset.from_dict({"obs": EPISODES, "terminal": TERMINATED})
+    assert_loads(dataset)
+    with pytest.raises(ValueError, match="stream"):
+        Demonstrations.load(dataset.to_iterable_dataset())
+
+
+def test_a_minari_episode_that_lacks_an_observation_is_named():
+    episode = SimpleNamespace(id=7, observations=EPISODES[0], terminations=np.zeros(len(EPISODES[0]), bool))
+    with pytest.warns(UserWarning, match="episode 7 has 3 observations for 3 steps"):
+        Demonstrations.load([episode])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.npz", "version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        ("a.txt", '{\n"Frames": [[0, 1],\n[2, 3]]}', "JSON, not a table"),
+        ("a.jsonl", "[0, 1]\n[2, 3]", "JSON object"),
+        ("a.csv.gz", "x,y\n", "damaged"),
+        ("a.mat", "x,y\n", "not a MATLAB file"),
+        ("a/dataset_dict.json", '{"splits": ["train"]}', r"splits \['train'\]"),
+    ],
+)
+def test_a_refusal_says_what_the_file_really_is(tmp_path, name, text, message):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ValueError, match=message):
+        Demonstrations.load(tmp_path / Path(name).parts[0])
+
+
+@pytest.mark.parametrize("other", ["day2/b.csv", "b.npy", "b.xlsx"])
+def test_no_recording_in_a_folder_is_passed_over(tmp_path, other):
+    for name in "a.csv", "c.txt", "README.txt", "plots/a.png":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("x\n0.5\n0.6\n")
+    assert len(Demonstrations.load(tmp_path)) == 2
+    (tmp_path / other).parent.mkdir(exist_ok=True)
+    (tmp_path / other).write_text("x\n0.5\n0.6\n")
+    with pytest.raises(ValueError, match=Path(other).parts[0]):
+        Demonstrations.load(tmp_path)
+
+
+def test_metadata_holds_only_what_is_true_of_every_file():
+    one, three = (Demonstrations(EPISODES[:n], None, {"env_id": "A-v0", "expert_return": n, "n": n}) for n in (1, 3))
+    assert Demonstrations.load([one, three]).metadata == {"env_id": "A-v0", "expert_return": 2.5}
+    three.metadata["env_id"] = "B-v0"
+    assert Demonstrations.load([one, three]).metadata == {}
+
+
+def test_sizes_are_summed_over_a_source_before_anything_is_read(tmp_path):
+    for number in range(3):
+        with (tmp_path / f"{number}.npy").open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (2**30,)})
+    for source in tmp_path, sorted(tmp_path.iterdir()):
+        with pytest.raises(ValueError, match=r"12\.0 GiB, and the limit is 8"):
+            Demonstrations.load(source)
+    with pytest.importorskip("h5py").File(tmp_path / "a.h5", "w") as file:
+        for number in range(3):
+            file.create_dataset(f"demo_{number}/obs/image", (2**20, 2**10), "f4", chunks=True)
+            file[f"demo_{number}/obs/joints"] = EPISODES[number]
+    with pytest.raises(ValueError, match=r"12\.0 GiB"):
+        Demonstrations.load(tmp_path / "a.h5")
+    assert_loads(tmp_path / "a.h5", EPISODES[:3], columns="obs/joints")

@@ -39,6 +39,7 @@ SAME_TABLE = {
     "padded title": "Episode,3,,,,\n,,,,,\n" + PLAIN,
     "commented header": "# made by savetxt\n# " + PLAIN + "# the end\n",
     "units": "\n".join([HEADER, "-,-,m,m/s,N,-", *ROWS]),
+    "line break in the header": PLAIN.replace("x,v", '"x\n(m)","v\n(m/s)"'),
     "blank rows": "\n".join([HEADER, "", *ROWS[:3], ",,,,,", "  ", *ROWS[3:], "", ""]),
     "repeated header": "\n".join([HEADER, *ROWS[:3], HEADER, *ROWS[3:]]),
     "trailing separator": PLAIN.replace("\n", ",\n"),
@@ -49,6 +50,8 @@ SAME_TABLE = {
     "short names beside obs": PLAIN.replace(HEADER, "ep,t,obs_0,obs_1,a,r"),
     "arrays in cells": 'episode,obs\n2,"[0.5, -1.25]"\n2,[1.5 2.5]\n2,"[ 2.5\n 3e-2 ]"\n10,[7. 8.]\n10,[ 9.  10.5]',
     "transitions": "episode,x,v,next_x,next_v\n2,0.5,-1.25,1.5,2.5\n2,1.5,2.5,2.5,0.03\n10,7,8,9,10.5",
+    "padded dates": "episode, time, x, v\n"
+    + "\n".join("{}, 2024-05-01T10:00:0{}, {}, {}".format(*row.split(",")) for row in ROWS),
     "timestamps": "episode,timestamp,x,v\n"
     + "\n".join("{},2024-05-01T10:00:0{}.5Z,{},{}".format(*row.split(",")) for row in reversed(ROWS)),
 }
@@ -86,6 +89,16 @@ def test_every_spelling_gives_the_same_episodes(load, name):
         ("episode,x\n0,1\n0,2\nTotal,3", r"only row .* row 4 \(episode Total\)"),
         ("episode,x\n7,0,1\n7,0,2\n7,0,3", "Column 3 has values but no name"),
         (PLAIN.replace("action", "expertaction"), "unclear"),
+        ("person,trial,x\nann,1,1\nann,1,2\nbob,1,3\nbob,1,4", "'person', another episode begins at row 4"),
+        ("subject,trial,t,x\n1,1,0,1\n2,1,1,2\n1,1,2,3\n2,1,3,4", "'subject', another episode begins at row 3"),
+        ("episode,time,x\n0,0,0\n0,0.1,1\n0,0.2,2\n0,5,3", "from 0.2 at row 4 .* to 5 at row 5 .*time_unit="),
+        ("episode,step,x\n0,0,0\n0,1,0\n0,4,0\n0,6,0\n0,9,0", "rows were lost"),
+        ("episode,time,x\n0,59.8,1\n0,59.9,2\n0,0.0,3", "rows were lost"),
+        ("episode,Ca,T\n0,1,350.5\n0,2,340.5\n0,3,345.5", "a time or a measurement"),
+        ("episode,thumb,index\n0,1,0.9\n0,2,0.5", r"unclear whether \['index'\]"),
+        ("episode,x,next_x\n0,5,6\n0,9,10", r"\['next_x'\] at row 2 .* not the observation at row 3"),
+        ("episode,x\n0,1\n0,2\n#1,8\n#1,9", "Row 4 .*commented out"),
+        ('episode,"x\n(m)"\n0,1\n0,2\n0,3,4', "Row 4 has 3 cells"),
         (HEADER, "no episodes"),
         ("", "no episodes"),
     ],
@@ -101,6 +114,10 @@ def test_options_settle_what_is_unclear(load):
     assert values(load("episode,x\n1,0\n2,5\n1,1\n2,6", time_column=False)) == [[[0], [1]], [[5], [6]]]
     assert values(load("episode;x\n1;1,250\n1;2,500", decimal=",")) == [[[1.25], [2.5]]]
     assert values(load("episode,t,x\n1,5,0\n1,4,1", columns=["x", "t"])) == [[[0, 5], [1, 4]]]
+    people = "who,trial,x\nann,1,1\nann,1,2\nbob,1,3\nbob,1,4"
+    assert values(load(people, episode_column=["who", "trial"])) == [[[1], [2]], [[3], [4]]]
+    assert values(load(people, episode_column="trial")) == [[[1], [2], [3], [4]]]
+    assert values(load("episode,x,index\n0,1,0.9\n0,2,0.5", columns="x")) == [[[1], [2]]]
     assert values(load(PLAIN, encoding="utf-16")) == EXPECTED
 
 
@@ -115,10 +132,13 @@ def test_numbered_columns_are_put_in_order_within_their_family(load):
     assert values(load("episode,x1,y1,x2,y2\n0,1,2,3,4\n0,5,6,7,8")) == [[[1, 2, 3, 4], [5, 6, 7, 8]]]
 
 
-def test_only_a_terminated_column_says_how_episodes_ended(load):
+def test_flags_say_how_episodes_ended(load):
     text = "episode,x,{}\n0,1,False\n0,2,TRUE\n1,1,0\n1,2,"
     assert load(text.format("terminated")).terminated.tolist() == [True, False]
     assert load(text.format("done")).terminated is None
+    assert load(text.format("truncated")).terminated is None
+    assert load(text.format("truncated") + "1").terminated.tolist() == [False, False]
+    assert load("episode,x,done,timeout\n0,1,0,0\n0,2,1,0\n1,1,0,0\n1,2,1,1").terminated.tolist() == [True, False]
 
 
 def test_columns_become_dict_keys(load):
@@ -149,6 +169,8 @@ def test_files_of_a_folder_must_agree_on_their_columns(tmp_path):
     (tmp_path / "2.csv").write_text("v,x\n2,1\n4,3")
     with pytest.raises(ValueError, match=r"2\.csv has the columns \['v', 'x'\]"):
         Demonstrations.load(tmp_path)
+    with pytest.raises(ValueError, match=r"2\.csv has the columns"):
+        Demonstrations.load(tmp_path, columns={"state": "*"})
     assert values(Demonstrations.load(tmp_path, columns=["x", "v"])) == [[[1, 2], [3, 4]]] * 2
 
 

@@ -1,7 +1,7 @@
 """What the name of a column or an array says about its contents."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -10,21 +10,26 @@ from sb3_fail.demonstrations.readers.options import Columns
 # Every file of a folder asks about the same names.
 CACHED_NAMES = 4096
 _ID = r"(_?(id|idx|index|no|nr|num|number))?"
-_UNIT = r"(_?(s|sec|secs|seconds|ms|us|ns|utc))?"
+TIME_UNITS = r"(s|sec|secs|seconds|ms|us|ns)"
+_UNIT = rf"(_?({TIME_UNITS}|utc))?"
 _ENTRY = r"(_?\d+|_.+)?"
 # Matched in order against the whole plain name. Anything else is an observation.
 ROLES = {
     "episode": rf"(episode|ep|eps|trajectory|traj|trial|rollout|run|demo|demonstration){_ID}",
     "step": rf"(episode_?|ep_)?(time_?)?(step|frame|tick){_ID}",
-    "time": rf"(t|time|time_?stamp|date_?time|elapsed(_time)?|sim_?time){_UNIT}",
+    "time": rf"(t|times?|time_?stamps?|date_?time|elapsed(_time)?|sim_?time){_UNIT}",
     "index": r"|index|idx|unnamed_\d+|level_0|index_level_\d+",
     "next": rf"next_.+|new_obs{_ENTRY}|(obs|observations?|states?)_next{_ENTRY}",
+    "padding": r".+_is_pad",
     "observation": rf"(obs|observations?){_ENTRY}",
     "action or reward": r"(.+_)?(act|acts|actions?|ctrl|controls?|rew|rews|rewards?|returns?)(_?\d+)?(_.+)?",
-    "terminated": r"(is_)?(terminated|terminations?)",
-    "end": r"(is_)?(dones?|terminals?|truncated|truncations?|time_?outs?)",
-    "stream": rf"(env|worker|seed){_ID}",
-    "other": rf"(is_)?(success|first|last)|infos?{_ENTRY}|(episode|ep)_.+|task{_ID}"
+    "terminated": r"(is_)?(terminated|terminations?)|terminals|absorbing",
+    "truncated": r"(is_)?(truncated|truncations?|time_?outs?)",
+    # These do not say why an episode ended.
+    "end": r"(is_)?(dones?|terminal|last)",
+    "start": r"is_first|episode_starts?",
+    "stream": rf"(env|worker|seed|subject|participant|session){_ID}",
+    "other": rf"(is_)?success|first|infos?{_ENTRY}|(episode|ep)_.+|task{_ID}"
     r"|date|notes?|comments?|discounts?|log_?probs?",
     # An action or a reward in one lab's files, an acceleration or a radius in another's.
     "unclear": r"[aur](_?\d+|_t)?|cost|score|id|.*((?<!fr|tr|re)action|reward).*",
@@ -45,6 +50,19 @@ def role(name: str) -> str:
 
 def with_role(names: Iterable[str], *roles: str) -> list[str]:
     return [name for name in names if role(name) in roles]
+
+
+def following(chosen: Mapping[str | None, list[str]], names: Sequence[str]) -> dict[str | None, list[str]]:
+    """The names of the next observation, laid out like the observation's; nothing unless every one has its own."""
+    successors = {re.sub(r"^(next|new)_|_next(?![a-z])", "", plain(name)): name for name in with_role(names, "next")}
+    # An "obs" may be followed by "next_observations".
+    successors = {_shortened(name): successor for name, successor in successors.items()}
+    found = {key: [successors.get(_shortened(plain(name)), "") for name in group] for key, group in chosen.items()}
+    return found if all(map(all, found.values())) else {}
+
+
+def _shortened(name: str) -> str:
+    return re.sub(r"^observations?", "obs", name)
 
 
 def natural(name: str) -> list[str | int]:

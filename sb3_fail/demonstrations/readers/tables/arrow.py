@@ -1,52 +1,101 @@
-"""Sources that are Arrow tables underneath: text tables, Parquet, data frames and Hugging Face datasets."""
+"""Sources that are Arrow tables underneath: text, JSON Lines, Parquet, data frames and Hugging Face datasets."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import json as arrow_json
 from pyarrow import parquet
 
 from sb3_fail.demonstrations.episodes import Contents, check_size, locate, split
-from sb3_fail.demonstrations.readers.options import Options
+from sb3_fail.demonstrations.readers import arrays, names
+from sb3_fail.demonstrations.readers.named import OBSERVATION_KEYS
+from sb3_fail.demonstrations.readers.options import ROW_OPTIONS, Options
 from sb3_fail.demonstrations.readers.tables import columns, delimited
 from sb3_fail.demonstrations.readers.tables.cells import BadCell, Sheet, is_list, list_lengths, to_numbers
 
-# Parquet states only encoded sizes, which can be a thousandth of the decoded. It stores no number in fewer bytes.
-BYTES_PER_VALUE = 4
+# Parquet states only encoded sizes, which can be a thousandth of the decoded. A text is held once, with an index.
+PARQUET_BYTES = {"BOOLEAN": 1, "INT64": 8, "DOUBLE": 8}
+OTHER_PARQUET_BYTES = 4
+# Arrow needs a whole line in one block, and a line may be a whole episode.
+JSON_BLOCK_BYTES = 2**26
 
 
 def read_table(table: pa.Table, options: Options) -> Contents:
-    if {"obs", "acts", "terminal"} <= set(table.column_names) and is_list(table["acts"].type):
-        # imitation's layout has a whole episode in each row, so T+1 observations and T actions.
-        lengths = list_lengths(table["obs"])
-        if len(lengths) and (lengths == list_lengths(table["acts"]) + 1).all():
-            return _read_trajectories(table["obs"], lengths)
-    return columns.read(Sheet.of(table), options)
+    options.allow_only("a table that is not a text file", *ROW_OPTIONS, "decimal")
+    if not _has_whole_episodes(table, options):
+        return columns.read(Sheet.of(table, options.decimal), options)
+    check_size(table.nbytes)
+    wanted = names.choose(options.columns, table.column_names).values() if options.columns is not None else ()
+    needed = names.with_role(table.column_names, "next", "terminated", "truncated", "time", "step")
+    needed += [name for group in wanted for name in group] or _labelled(table)
+    needed += names.find(options.time_column or [], table.column_names)
+    stack = {name: _by_episode(table[name], name) for name in needed}
+    return arrays.read_named(stack, replace(options, episode_column=None, one_episode=False))
 
 
-def _read_trajectories(column: pa.ChunkedArray, lengths: np.ndarray) -> Contents:
-    check_size(column.nbytes)
+def _labelled(table: pa.Table) -> list[str]:
+    return [name for name in table.column_names if any(name.lower() in labels for labels in OBSERVATION_KEYS)]
+
+
+def _has_whole_episodes(table: pa.Table, options: Options) -> bool:
+    """Whether each row is an episode, as in imitation's datasets, and not a step."""
+    header, found = table.column_names, [table[name] for name in _labelled(table) if is_list(table[name].type)]
+    if not found or table.num_rows == 0:
+        return False
+    if {"obs", "acts", "terminal"} <= set(header) and is_list(table["acts"].type):
+        return bool((list_lengths(found[0]) == list_lengths(table["acts"]) + 1).all())
+    orders = [name for name in names.with_role(header, "step", "time") if not is_list(table[name].type)]
+    if orders or not is_list(found[0].type.value_type):
+        return False
+    if numbering := names.find(options.episode_column or [], header) or names.with_role(header, "episode"):
+        return is_list(table[numbering[0]].type) or len(pc.unique(table[numbering[0]])) == table.num_rows
+    return "terminal" in header or not options.one_episode
+
+
+def _by_episode(column: pa.ChunkedArray, name: str) -> np.ndarray:
+    if not is_list(column.type):
+        return to_numbers(column)
+    lengths = list_lengths(column)
     ends = np.cumsum(lengths)
     try:
-        return Contents(split(to_numbers(pc.list_flatten(column)), ends[:-1]))
+        return np.fromiter(split(to_numbers(pc.list_flatten(column)), ends[:-1]), dtype=object)
     except BadCell as cell:
         episode = int(np.searchsorted(ends, cell.row, side="right"))
         row = cell.row - ends[episode] + lengths[episode]
-        raise ValueError(f"Found, at {locate(episode, None, [row])}, {cell}") from None
+        raise ValueError(f"Found, at {locate(episode, name, [row])}, {cell}") from None
 
 
 def read_text(path: Path, options: Options) -> Contents:
     return columns.read(delimited.read(path, options), options)
 
 
+def read_json_lines(path: Path, options: Options) -> Contents:
+    block = JSON_BLOCK_BYTES if delimited.is_zipped(path) else min(JSON_BLOCK_BYTES, path.stat().st_size + 1)
+    try:
+        table = arrow_json.read_json(path, arrow_json.ReadOptions(use_threads=False, block_size=block))
+    except pa.ArrowInvalid as error:
+        raise ValueError(f"Each line must be a JSON object, with the same types throughout ({error}).") from error
+    return read_table(table, options)
+
+
+def parquet_size(path: Path) -> int:
+    metadata = parquet.read_metadata(path)
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
+    return sum(
+        max(each.total_uncompressed_size, each.num_values * PARQUET_BYTES.get(each.physical_type, OTHER_PARQUET_BYTES))
+        for each in chunks
+    )
+
+
 def read_parquet(path: Path, options: Options) -> Contents:
-    with parquet.ParquetFile(path) as file:
-        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-        n_values = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
-        check_size(n_values * BYTES_PER_VALUE)
+    texts = [column.path for column in parquet.read_metadata(path).schema if column.physical_type == "BYTE_ARRAY"]
+    with parquet.ParquetFile(path, read_dictionary=texts) as file:
         return read_table(file.read(), options)
 
 
@@ -57,6 +106,8 @@ def read_frame(frame: Any, options: Options) -> Contents:
 
 def read_dataset(dataset: Any, options: Options) -> Contents:
     """A Hugging Face ``Dataset``, with any selection applied and none of its transforms."""
+    if not hasattr(dataset, "__len__"):
+        raise ValueError("This dataset is a stream. Pass some of it, as in Dataset.from_list(list(dataset.take(n))).")
     return read_table(dataset.with_format("arrow")[:], options)
 
 
@@ -66,5 +117,12 @@ def read_dataset_folder(folder: Path, options: Options) -> Contents:
     paths = [folder / shard["filename"] for shard in state["_data_files"]]
     if not paths:
         raise ValueError("The dataset has no episodes.")
-    check_size(sum(path.stat().st_size for path in paths))
     return read_table(pa.concat_tables(pa.ipc.open_stream(path.read_bytes()).read_all() for path in paths), options)
+
+
+READERS = {
+    "text": read_text,
+    "JSON Lines": read_json_lines,
+    "Parquet": read_parquet,
+    "Hugging Face": read_dataset_folder,
+}

@@ -33,25 +33,59 @@ class Sheet:
     decimal: str = "."
 
     @classmethod
-    def of(cls, table: pa.Table) -> "Sheet":
+    def of(cls, table: pa.Table, decimal: str | None) -> "Sheet":
         check_size(table.nbytes)
-        return cls(table.flatten(), np.arange(table.num_rows))
+        while any(pa.types.is_struct(kind) for kind in table.schema.types):
+            table = table.flatten()
+        return cls(table, np.arange(table.num_rows), decimal or ".")
+
+    def head(self, n_rows: int) -> "Sheet":
+        return Sheet(self.table.slice(0, n_rows), self.row_numbers[:n_rows], self.decimal)
 
     def numbers(self, name: str) -> np.ndarray:
         """A column as (rows, ...) numbers, NaN where a cell is empty. Raises ``BadCell`` at anything else."""
         return to_numbers(self.table[name], self.decimal)
+
+    def is_dated(self, name: str) -> bool:
+        """Whether a column holds dates or durations, which ``numbers`` gives in nanoseconds."""
+        column = self.table[name]
+        is_iso = is_text(column.type) and ISO_TIME.fullmatch((column[0].as_py() or "").strip())
+        return bool(is_iso or pa.types.is_temporal(column.type))
+
+    def is_whole(self, name: str) -> bool:
+        with suppress(BadCell):
+            return bool((self.numbers(name) % 1 == 0).all())
+        return False
+
+    def rises(self, name: str) -> bool:
+        with suppress(BadCell):
+            return bool((np.diff(self.numbers(name), axis=0) > 0).all())
+        return False
+
+    def codes(self, name: str) -> np.ndarray:
+        """A number for each distinct cell of a column."""
+        encoded = pc.dictionary_encode(self.table[name]).unify_dictionaries()
+        return np.concatenate([chunk.indices.cast(pa.int64()).fill_null(-1).to_numpy() for chunk in encoded.chunks])
 
     def is_words(self, name: str) -> bool:
         """Whether a column holds labels, and nothing that was meant as a number."""
         column = self.table[name]
         if not is_text(column.type) or NUMBER_LIKE.match(column[0].as_py() or ""):
             return False
-        cells = [cell for cell in column[:SAMPLE_ROWS].to_pylist() if cell and cell.strip()]
+        cells = [cell for cell in pc.unique(column[:SAMPLE_ROWS]).to_pylist() if cell and cell.strip()]
         return bool(cells) and not any(map(NUMBER_LIKE.match, cells))
 
 
 def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string()) or (pa.types.is_dictionary(kind) and is_text(kind.value_type))
+
+
+def as_text(column: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
+    """Parquet keeps a repeated text once, and writing it out for every row may take any amount of memory."""
+    if pa.types.is_dictionary(column.type) and is_text(column.type):
+        lengths = (pc.max(pc.binary_length(chunk.dictionary)).as_py() for chunk in getattr(column, "chunks", [column]))
+        check_size(len(column) * max(filter(None, lengths), default=0))
+    return column.cast(pa.string())
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -65,12 +99,18 @@ def to_numbers(column: pa.Array | pa.ChunkedArray, decimal: str = ".") -> np.nda
     if is_list(column.type):
         return _unnest(column, decimal)
     if is_text(column.type):
-        return _parse(column.cast(pa.string()), decimal)
+        return _parse(as_text(column), decimal)
     if pa.types.is_temporal(column.type):
-        column = column.cast(pa.int64() if column.type.bit_width == 64 else pa.int32())
+        column = _nanoseconds(column)
     if column.null_count or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         column = _convert(column, lambda cells: cells.cast(pa.float64(), safe=False))
     return column.to_numpy(zero_copy_only=False)
+
+
+def _nanoseconds(column: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_duration(column.type):
+        return column.cast(pa.duration("ns")).cast(pa.int64())
+    return column.cast(pa.time64("ns") if pa.types.is_time(column.type) else pa.timestamp("ns")).cast(pa.int64())
 
 
 def list_lengths(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -100,7 +140,8 @@ def _parse(text: pa.ChunkedArray, decimal: str) -> np.ndarray:
         inside = pc.utf8_trim(text, "[] ")
         return _unnest(pc.split_pattern_regex(inside, r"\s*,\s*|\s+"), ".")
     if time := ISO_TIME.fullmatch(first):
-        return to_numbers(_convert(text, lambda cells: cells.cast(pa.timestamp("ns", time["zone"] and "UTC"))))
+        kind = pa.timestamp("ns", time["zone"] and "UTC")
+        return to_numbers(_convert(pc.utf8_trim_whitespace(text), lambda cells: cells.cast(kind)))
     return _convert(text, lambda cells: _cast_untidy(cells, decimal)).to_numpy(zero_copy_only=False)
 
 
@@ -111,7 +152,7 @@ def _cast_untidy(text: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
         with suppress(pa.ArrowInvalid):
             return text.cast(pa.float64())
     text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(text)), "\N{MINUS SIGN}", "-")
-    for word, number in [("true", "1"), ("false", "0"), ("", "nan")]:
+    for word, number in [("true", "1"), ("false", "0"), ("", "nan"), ("na", "nan"), ("null", "nan")]:
         text = pc.if_else(pc.equal(text, word), number, text)
     return text.cast(pa.float64())
 

@@ -1,6 +1,7 @@
 """Reading CSV and TSV files as people save them, into a table of text."""
 
 import csv
+import gzip
 import re
 from itertools import islice
 from pathlib import Path
@@ -22,6 +23,7 @@ SEPARATORS = "\t;|, "
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 # Such as 1,234: one and a bit, or over a thousand.
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[')
 # Arrow needs a whole row in one block. This holds a small image, written out; a small file gets less.
 BLOCK_BYTES = 2**22
 
@@ -29,8 +31,10 @@ Rows = list[list[str]]
 
 
 def read(path: Path, options: Options) -> Sheet:
-    with path.open(encoding=options.encoding, newline="") as file:
+    with (gzip.open if is_zipped(path) else open)(path, "rt", encoding=options.encoding, newline="") as file:
         lines = list(islice(file, HEAD_LINES))
+    if JSON_START.match("".join(lines)):
+        raise ValueError("This is JSON, not a table. Read it with json.load, and pass its arrays of observations.")
     separator, rows = _split(lines)
     header, n_above = _find_header(rows, options)
     if not any(map(any, rows[n_above:])) and len(lines) < HEAD_LINES:
@@ -40,12 +44,27 @@ def read(path: Path, options: Options) -> Sheet:
     keep = ~(_all_cells(table, [""] * len(header)) | _all_cells(table, header))
     if not keep.all():
         table, row_numbers = table.filter(keep), row_numbers[keep]
+    _check_comments(table, row_numbers)
     # A separator at the end of each line makes a column with neither a name nor cells.
     used = [index for index, name in enumerate(header) if name or not _all_cells(table.select([index]), [""]).all()]
     if nameless := [index for index in used if index > 0 and not header[index]]:
         raise ValueError(f"Column {nameless[0] + 1} has values but no name. Give the header one name for each column.")
     table = table.rename_columns(header).select(used)
     return Sheet(table, row_numbers, options.decimal or _decimal_mark(rows[n_above:], separator))
+
+
+def is_zipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def _check_comments(table: pa.Table, row_numbers: np.ndarray) -> None:
+    """A line that begins with # and is as wide as the table may be a comment, a label or a spreadsheet's error."""
+    marked = pc.starts_with(table.column(0), "#").to_numpy()
+    if marked.any() and not marked.all():
+        raise ValueError(
+            f"Row {row_numbers[marked.argmax()]} begins with {table.column(0)[marked.argmax()].as_py()!r:.40}, so it "
+            "may be data or may have been commented out. Remove the row, or the #."
+        )
 
 
 def _split(lines: list[str]) -> tuple[str, Rows]:
@@ -105,7 +124,8 @@ def _find_header(rows: Rows, options: Options) -> tuple[list[str], int]:
 
 def _names_episodes(row: list[str], options: Options) -> bool:
     if options.episode_column:
-        return options.episode_column.lower() in map(str.lower, row)
+        wanted = [options.episode_column] if isinstance(options.episode_column, str) else options.episode_column
+        return wanted[0].lower() in map(str.lower, row)
     return bool(names.with_role(row, "episode"))
 
 
@@ -128,8 +148,8 @@ def _read_body(path: Path, separator: str, width: int, n_above: int, encoding: s
     # Arrow skips a byte-order mark itself, and reads UTF-8 without going through Python.
     reading = arrow_csv.ReadOptions(
         use_threads=False,
-        block_size=min(BLOCK_BYTES, 2 * path.stat().st_size),
-        skip_rows=n_above,
+        block_size=BLOCK_BYTES if is_zipped(path) else min(BLOCK_BYTES, 2 * path.stat().st_size),
+        skip_rows_after_names=n_above,  # Unlike skip_rows, this knows that a cell may hold a line break.
         column_names=labels,
         encoding=encoding.removesuffix("-sig"),
     )
