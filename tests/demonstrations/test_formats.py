@@ -287,7 +287,7 @@ def test_a_minari_episode_that_lacks_an_observation_is_named():
     [
         ("a.npz", "version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         ("a.txt", '{\n"Frames": [[0, 1],\n[2, 3]]}', "JSON, not a table"),
-        ("a.jsonl", "[0, 1]\n[2, 3]", "JSON object"),
+        ("a.jsonl", "[0, 1]\n[2, 3]", "Line 1 is not a JSON object"),
         ("a.csv.gz", "x,y\n", "damaged"),
         ("a.mat", "x,y\n", "not a MATLAB file"),
         ("a/dataset_dict.json", '{"splits": ["train"]}', r"splits \['train'\]"),

@@ -47,6 +47,7 @@ SAME_TABLE = {
     "index": "\n".join(["," + HEADER, *(f"{number},{row}" for number, row in enumerate(ROWS))]),
     "shuffled": "\n".join([HEADER, *(ROWS[number] for number in (4, 1, 3, 2, 0))]),
     "labels": "\n".join([HEADER + ",operator", *(f"take{row},Zoë; Al" for row in ROWS)]),
+    "odd labels": "\n".join([HEADER + ",room", ROWS[0] + ",4 &lt;5;", *(row + f",lab {len(row)}" for row in ROWS[1:])]),
     "short names beside obs": PLAIN.replace(HEADER, "ep,t,obs_0,obs_1,a,r"),
     "arrays in cells": 'episode,obs\n2,"[0.5, -1.25]"\n2,[1.5 2.5]\n2,"[ 2.5\n 3e-2 ]"\n10,[7. 8.]\n10,[ 9.  10.5]',
     "transitions": "episode,x,v,next_x,next_v\n2,0.5,-1.25,1.5,2.5\n2,1.5,2.5,2.5,0.03\n10,7,8,9,10.5",

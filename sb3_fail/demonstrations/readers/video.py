@@ -58,6 +58,7 @@ def _open(path: Path) -> Iterator[tuple[Any, Any]]:
 
 def _shrunken(stream: Any) -> tuple[int, int]:
     """The width and the height to decode to, with square pixels."""
-    width, height = stream.width * float(stream.sample_aspect_ratio or 1), stream.height
+    codec = stream.codec_context
+    width, height = codec.width * float(codec.sample_aspect_ratio or 1), codec.height
     scale = min(1, LONGEST_SIDE / max(width, height, 1))
     return max(1, round(width * scale)), max(1, round(height * scale))

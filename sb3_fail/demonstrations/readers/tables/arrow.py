@@ -1,6 +1,7 @@
 """Sources that are Arrow tables underneath: text, JSON Lines, Parquet, data frames and Hugging Face datasets."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,21 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import json as arrow_json
 from pyarrow import parquet
 
 from sb3_fail.demonstrations.episodes import Contents, check_size, locate, split
 from sb3_fail.demonstrations.readers import arrays, names
 from sb3_fail.demonstrations.readers.named import OBSERVATION_KEYS
-from sb3_fail.demonstrations.readers.options import ROW_OPTIONS, Options
+from sb3_fail.demonstrations.readers.options import ROW_OPTIONS, UTF8, Options
 from sb3_fail.demonstrations.readers.tables import columns, delimited
 from sb3_fail.demonstrations.readers.tables.cells import BadCell, Sheet, is_list, list_lengths, to_numbers
 
 # Parquet states only encoded sizes, which can be a thousandth of the decoded. A text is held once, with an index.
 PARQUET_BYTES = {"BOOLEAN": 1, "INT64": 8, "DOUBLE": 8}
 OTHER_PARQUET_BYTES = 4
-# Arrow needs a whole line in one block, and a line may be a whole episode.
-JSON_BLOCK_BYTES = 2**26
 
 
 def read_table(table: pa.Table, options: Options) -> Contents:
@@ -75,12 +73,23 @@ def read_text(path: Path, options: Options) -> Contents:
 
 
 def read_json_lines(path: Path, options: Options) -> Contents:
-    block = JSON_BLOCK_BYTES if delimited.is_zipped(path) else min(JSON_BLOCK_BYTES, path.stat().st_size + 1)
+    """Arrow's own reader refuses the NaN that Python writes."""
+    with delimited.open_text(path, options) as file:
+        rows = [_json_object(line, number) for number, line in enumerate(file, 1) if line.strip()]
+    if not rows:
+        raise ValueError("The file is empty, so there are no episodes.")
     try:
-        table = arrow_json.read_json(path, arrow_json.ReadOptions(use_threads=False, block_size=block))
-    except pa.ArrowInvalid as error:
-        raise ValueError(f"Each line must be a JSON object, with the same types throughout ({error}).") from error
-    return read_table(table, options)
+        table = pa.Table.from_struct_array(pa.array(rows))
+    except (pa.ArrowException, OverflowError) as error:
+        raise ValueError(f"Each key must have values of the same type on every line ({error}).") from error
+    return read_table(table, replace(options, encoding=UTF8))
+
+
+def _json_object(line: str, number: int) -> dict[str, Any]:
+    with suppress(json.JSONDecodeError):
+        if isinstance(row := json.loads(line), dict):
+            return row
+    raise ValueError(f"Line {number} is not a JSON object: {line.strip()!r:.80}. Write one on each line.")
 
 
 def parquet_size(path: Path) -> int:

@@ -13,6 +13,7 @@ from sb3_fail.demonstrations.episodes import check_size
 
 # Enough cells to tell a column of words from a column of numbers.
 SAMPLE_ROWS = 1000
+NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 NUMBER_LIKE = re.compile(r"\W*(\d|(nan|n/?a|null|none|inf|true|false)\s*$)", re.IGNORECASE)
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.]+(?P<zone>Z|[+-][\d:]+)?")
 
@@ -70,10 +71,11 @@ class Sheet:
     def is_words(self, name: str) -> bool:
         """Whether a column holds labels, and nothing that was meant as a number."""
         column = self.table[name]
-        if not is_text(column.type) or NUMBER_LIKE.match(column[0].as_py() or ""):
+        if not is_text(column.type) or NUMBER.fullmatch(column[0].as_py() or ""):
             return False
         cells = [cell for cell in pc.unique(column[:SAMPLE_ROWS]).to_pylist() if cell and cell.strip()]
-        return bool(cells) and not any(map(NUMBER_LIKE.match, cells))
+        meant_as_numbers = any(NUMBER.fullmatch(cell.strip()) for cell in cells)
+        return not meant_as_numbers and 2 * sum(bool(NUMBER_LIKE.match(cell)) for cell in cells) < len(cells)
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -6,6 +6,7 @@ import re
 from itertools import islice
 from pathlib import Path
 from statistics import median_high
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +15,12 @@ from pyarrow import csv as arrow_csv
 
 from sb3_fail.demonstrations.readers import names
 from sb3_fail.demonstrations.readers.options import Options
-from sb3_fail.demonstrations.readers.tables.cells import Sheet
+from sb3_fail.demonstrations.readers.tables.cells import NUMBER, Sheet
 
 # The layout is judged from this many lines, so the header must be among them.
 HEAD_LINES = 64
 # A comma comes late because it may be a decimal mark, and a space last because it may be padding.
 SEPARATORS = "\t;|, "
-NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 # Such as 1,234: one and a bit, or over a thousand.
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[')
@@ -31,7 +31,7 @@ Rows = list[list[str]]
 
 
 def read(path: Path, options: Options) -> Sheet:
-    with (gzip.open if is_zipped(path) else open)(path, "rt", encoding=options.encoding, newline="") as file:
+    with open_text(path, options) as file:
         lines = list(islice(file, HEAD_LINES))
     if JSON_START.match("".join(lines)):
         raise ValueError("This is JSON, not a table. Read it with json.load, and pass its arrays of observations.")
@@ -53,7 +53,11 @@ def read(path: Path, options: Options) -> Sheet:
     return Sheet(table, row_numbers, options.decimal or _decimal_mark(rows[n_above:], separator))
 
 
-def is_zipped(path: Path) -> bool:
+def open_text(path: Path, options: Options) -> Any:
+    return (gzip.open if _is_zipped(path) else open)(path, "rt", encoding=options.encoding, newline="")
+
+
+def _is_zipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
@@ -74,7 +78,13 @@ def _split(lines: list[str]) -> tuple[str, Rows]:
         (separator, [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)])
         for separator in [mark for mark in SEPARATORS if mark in text] or ","
     ]
-    return max(splits, key=lambda split: (_width(split[1]) > 1, split[0] != " " and any(map(_has_number, split[1]))))
+
+    def merit(split: tuple[str, Rows]) -> tuple[bool, int]:
+        separator, rows = split
+        # A separator within one cell's text may set a number apart too, but not on line after line.
+        return _width(rows) > 1, 0 if separator == " " else min(2, sum(map(_has_number, rows)))
+
+    return max(splits, key=merit)
 
 
 def _width(rows: Rows) -> int:
@@ -148,7 +158,7 @@ def _read_body(path: Path, separator: str, width: int, n_above: int, encoding: s
     # Arrow skips a byte-order mark itself, and reads UTF-8 without going through Python.
     reading = arrow_csv.ReadOptions(
         use_threads=False,
-        block_size=BLOCK_BYTES if is_zipped(path) else min(BLOCK_BYTES, 2 * path.stat().st_size),
+        block_size=BLOCK_BYTES if _is_zipped(path) else min(BLOCK_BYTES, 2 * path.stat().st_size),
         skip_rows_after_names=n_above,  # Unlike skip_rows, this knows that a cell may hold a line break.
         column_names=labels,
         encoding=encoding.removesuffix("-sig"),

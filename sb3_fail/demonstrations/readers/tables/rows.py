@@ -36,11 +36,11 @@ class Rows:
         episode = f" (episode {self.labels[self.episode[row]]})" if self.labels else ""
         return f"row {self.sheet.row_numbers[row]}{episode}"
 
-    def numbers(self, name: str, remedy: str, allow_empty: bool = False) -> np.ndarray:
+    def numbers(self, name: str, remedy: str, allow_empty: bool = False, if_empty: str = "Fill it in.") -> np.ndarray:
         try:
             values = self.sheet.numbers(name)
             if (wrong := np.isinf(values) if allow_empty else ~np.isfinite(values)).any():
-                raise BadCell(first_true(wrong)[0], f"an empty cell, NaN or infinity. {MISSING_VALUE}")
+                raise BadCell(first_true(wrong)[0], f"an empty cell, NaN or infinity. {if_empty}")
         except BadCell as cell:
             raise ValueError(f"At {self.locate(cell.row)}, column {name!r} has {cell} {remedy}") from None
         return values
@@ -58,7 +58,7 @@ class Rows:
 
     def gather(self, columns: list[str], allow_empty: bool) -> np.ndarray:
         remedy = "If it is no observation, name those that are with columns=."
-        arrays = [self.numbers(name, remedy, allow_empty) for name in columns]
+        arrays = [self.numbers(name, remedy, allow_empty, MISSING_VALUE) for name in columns]
         return (arrays[0] if len(arrays) == 1 and arrays[0].ndim > 1 else side_by_side(arrays))[self.order]
 
     def times(self, name: str) -> np.ndarray:
