@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import PPO, SAC
+from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_fail
 from benchmarks.toys import Point
@@ -32,7 +33,7 @@ class Probed(Point):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 
-    def __init__(self, fails_at=None, render_mode=None, **options):
+    def __init__(self, fails_at=None, render_mode=None, server=None, **options):
         super().__init__(**options)
         self.fails_at, self.render_mode, self.steps = fails_at, render_mode, itertools.count(1)
 
@@ -190,6 +191,26 @@ def test_eval_keeps_the_keywords_of_the_runs_environment(capsys):
         assert ("learner 0.00," in printed) == (PROBED not in words) == ("without the reward_scale" not in printed)
 
 
+def test_a_runs_folder_keeps_no_secret_and_asks_for_it_again(capsys):
+    again = "--env-kwargs", '{"server": {"password": "made-up"}}'
+    assert begin("--env-kwargs", '{"noise": 0.1, "server": {"password": "made-up"}}', env=PROBED) == 0
+    assert main(["eval", "run"]) == train("--resume", env=PROBED) == 1
+    assert capsys.readouterr().err.count("Pass server again") == 2
+    assert main(["eval", "run", "--episodes", "1", *again]) == train("--resume", *again, env=PROBED) == 0
+    assert Run(Path("run")).settings()["env_kwargs"] == {"noise": 0.1}
+    assert not any(b"made-up" in content for content in contents().values())
+
+
+def test_nan_from_the_environment_fails_the_run_and_keeps_good_weights(monkeypatch, capsys):
+    observe, calls = Probed._observe, itertools.count()
+    monkeypatch.setattr(Probed, "_observe", lambda env: observe(env) * (np.nan if next(calls) == 160 else 1))
+    assert begin(env=PROBED, steps=200) == 1
+    assert "NaN" in capsys.readouterr().err
+    model = LookaheadFAIL.load("run/model")
+    assert model.num_timesteps > 40
+    assert all(weight.isfinite().all() for weight in model.policy.parameters())
+
+
 def test_an_environment_with_no_time_limit_is_played_up_to_the_horizon():
     assert main(["record", ENDLESS, "--expert", EXPERT, "--horizon", "7", "-o", "demos.npz"]) == 0
     assert train("-d", "demos.npz", "--steps", "300", *little(FAIL), env=ENDLESS) == 0
@@ -283,6 +304,19 @@ def test_recording_any_sb3_checkpoint(name):
     assert [main(command), main(command)] == [0, 1]
     expected = Demonstrations.record(expert, vec_env(), 2, seed=0)
     np.testing.assert_array_equal(Demonstrations.load("demos.npz").episodes, expected.episodes)
+
+
+def test_an_expert_from_under_vecnormalize_needs_its_statistics(capsys):
+    expert = PPO("MlpPolicy", VecNormalize(vec_env()), n_steps=8, batch_size=8, n_epochs=1).learn(8)
+    expert.save("expert")
+    expert.env.save("statistics.pkl")
+    command = ["record", ENV, "--expert", "expert.zip", "-o", "demos.npz", "--episodes", "2"]
+    assert main(command) == main([*command, "--vec-normalize", "mine.csv"]) == 1
+    assert capsys.readouterr().err.count("VecNormalize.save") == 2
+    assert main([*command, "--vec-normalize", "statistics.pkl"]) == 0
+    expected = Demonstrations.record(expert, vec_env(), 2, seed=0)
+    np.testing.assert_array_equal(Demonstrations.load("demos.npz").episodes, expected.episodes)
+    assert train("--expert", "expert.zip", "--vec-normalize", "statistics.pkl", "--steps", "300", *little(IFAIL)) == 0
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def _environment(args: Namespace) -> tuple[str, dict[str, Any]]:
     settings = folder.settings()
     env_id = args.env or settings["env"]
     if env_id.rpartition(":")[2] == settings["env"].rpartition(":")[2]:
-        return env_id, settings["env_kwargs"] | args.env_kwargs
+        return env_id, folder.env_kwargs(args.env_kwargs)
     if unused := settings["env_kwargs"].keys() - args.env_kwargs.keys():
         print(f"{env_id} is made without the {', '.join(sorted(unused))} that the run gave {settings['env']}.")
     return env_id, args.env_kwargs

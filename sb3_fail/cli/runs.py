@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from sb3_fail.demonstrations.recording import SECRET
 from sb3_fail.files import atomic_write, remove_drafts
 
 CHECKPOINT, SETTINGS, PLOT, LOCK = "model.zip", "run.json", "report.png", ".lock"
@@ -53,17 +54,27 @@ class Run:
             raise ValueError(f"{self.folder} holds no run: it has no {SETTINGS}.")
         try:
             settings = json.loads(self._current(SETTINGS).read_bytes())
-            return {"options": {}, "demonstrations": None, "env": settings["env"]} | settings
+            return {"options": {}, "demonstrations": None, "secrets": [], "env": settings["env"]} | settings
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{self.folder / SETTINGS} is not the settings of a run: {error!r}.") from error
+
+    def env_kwargs(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The keywords of the run's environment, with those that are given now."""
+        settings = self.settings()
+        if missing := [name for name in settings["secrets"] if name not in given]:
+            raise ValueError(f"{SETTINGS} keeps no secrets. Pass {', '.join(missing)} again, in --env-kwargs.")
+        return settings["env_kwargs"] | given
 
     def save(self, model: Any) -> None:
         model.save(self.checkpoint)
 
     def replace(self, model: Any, settings: dict[str, Any]) -> None:
+        keywords = settings["env_kwargs"]
+        secrets = [name for name, value in keywords.items() if _holds_secret(name, value)]
+        public = {"env_kwargs": {name: keywords[name] for name in keywords if name not in secrets}, "secrets": secrets}
         model.save(self._next(CHECKPOINT))
         with atomic_write(self._next(SETTINGS)) as file:
-            file.write(json.dumps(settings, indent=1).encode())
+            file.write(json.dumps(settings | public, indent=1).encode())
         self._finish_replacing()
 
     def _finish_replacing(self) -> None:
@@ -103,3 +114,12 @@ class Run:
             (self.folder / LOCK).unlink()
             for folder in made:
                 folder.rmdir()
+
+
+def _holds_secret(name: str, value: Any) -> bool:
+    """Text under a name such as password or token, at any depth. Run folders get shared."""
+    if isinstance(value, dict):
+        return any(_holds_secret(f"{name}_{key}", item) for key, item in value.items())
+    if isinstance(value, list):
+        return any(_holds_secret(name, item) for item in value)
+    return isinstance(value, str) and SECRET.search(name) is not None

@@ -10,6 +10,8 @@ from typing import Any, TextIO
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # A log gets a line after this many seconds or this share of the budget, whichever comes first.
 LINE_SECONDS, LINE_SHARE = 10, 0.1
+# The logged values that progress shows, each as it last was.
+SHOWN = "distance", "game_value"
 
 
 def escaped(text: str) -> str:
@@ -59,10 +61,12 @@ class Progress:
         self._bar = tqdm(initial=done, total=total, unit="step", file=screen) if screen.isatty() else None
         self._total, self._started = total, time.monotonic()
         self._last_line = done, self._started
+        self._shown: dict[str, str] = {}
 
     def show(self, done: int, logged: dict[str, float]) -> None:
         """:param logged: the latest entry of the model's history."""
-        figures = [f"{name} {logged[name]:.3f}" for name in ("distance", "game_value") if name in logged]
+        self._shown |= {name: f"{name} {logged[name]:.3f}" for name in SHOWN if name in logged}
+        figures = self._shown.values()
         (steps, then), now = self._last_line, time.monotonic()
         if self._bar is not None:
             self._bar.set_postfix_str(", ".join(figures), refresh=False)

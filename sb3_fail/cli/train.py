@@ -86,12 +86,13 @@ def _resume(folder: Run, args: Namespace) -> tuple[dict[str, Any], Any]:
     options = _keywords(args)
     fixed = {"ENV": (settings["env"], args.env), "--algorithm": (file.algorithm, args.algorithm)}
     fixed |= {"--horizon": (file.plain_attributes()["horizon"], options.get("horizon"))}
-    fixed |= {"--env-kwargs": (settings["env_kwargs"], settings["env_kwargs"] | args.env_kwargs)}
+    public = {name: value for name, value in args.env_kwargs.items() if name not in settings["secrets"]}
+    fixed |= {"--env-kwargs": (settings["env_kwargs"], settings["env_kwargs"] | public)}
     for name, (own, given) in fixed.items():
         if given is not None and given != own:
             raise ValueError(f"The run in {folder.folder} has {name} {own}, not {given}. Resuming cannot change that.")
     changes = {name: value for name, value in options.items() if (name, value) not in settings["options"].items()}
-    settings["options"] |= options
+    settings |= {"options": settings["options"] | options, "env_kwargs": folder.env_kwargs(args.env_kwargs)}
     demos = inputs.read_demonstrations(args.demonstrations, args)
     if demos is not None and (_digest(demos) != settings["demonstrations"] or not file.has_demonstrations):
         print(f"Going on with the demonstrations in {args.demonstrations}.")
