@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -281,6 +282,13 @@ def test_options_say_how_to_read_a_recording(capsys):
     assert main(["inspect", "rows.npy", "--coordinates", "0:3", "12", "--fps", "20", "--clips"]) == 0
     printed = capsys.readouterr().out
     assert all(fact in printed for fact in ("2 clips", "1 s in all", "coordinates [0, 1, 2, 12]"))
+
+
+def test_inspect_names_a_motionless_episode(capsys):
+    waves = [np.sin(np.arange(60)[:, None] / 3 + [phase, phase + 1]) for phase in range(6)]
+    Demonstrations([*waves[:4], np.zeros((60, 2)), *waves[4:]]).save("demos.npz")
+    assert main(["inspect", "demos.npz"]) == 0
+    assert re.findall(r"Episode \d+ is \w+", capsys.readouterr().out) == ["Episode 4 is motionless"]
 
 
 def test_the_version(capsys):

@@ -12,11 +12,12 @@ from sb3_fail.cli.terminal import one_line
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.demonstrations.checks import conform
 from sb3_fail.demonstrations.coordinates import coordinate_names, coordinates
+from sb3_fail.demonstrations.flaws import find_flaws
 
 if TYPE_CHECKING:
     from sb3_fail.common.archive import Archive
 
-MAX_COORDINATES = 40
+MAX_COORDINATES, MAX_FLAWS = 40, 20
 
 
 def run(args: Namespace) -> None:
@@ -30,6 +31,7 @@ def run(args: Namespace) -> None:
         demos = file.demonstrations()
     if demos is not None:
         _describe(demos)
+        _print_flaws(demos)
     if args.env is not None:
         _check_fit(demos, args)
 
@@ -71,3 +73,11 @@ def _describe(demos: Demonstrations) -> None:
         print(name.ljust(width) + "".join(f"{figure:12.4g}" for figure in figures))
     if len(names) > MAX_COORDINATES:
         print(f"and {len(names) - MAX_COORDINATES} more")
+
+
+def _print_flaws(demos: Demonstrations) -> None:
+    flaws = find_flaws(demos)
+    for flaw in flaws[:MAX_FLAWS]:
+        print(flaw)
+    if len(flaws) > MAX_FLAWS:
+        print(f"{len(flaws) - MAX_FLAWS} more episodes are motionless, outlying or paused.")
