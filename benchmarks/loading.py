@@ -7,6 +7,7 @@ rise in the process's peak (Linux only). The data are 11 float32 numbers an obse
 """
 
 import argparse
+import json
 import multiprocessing
 import re
 import tempfile
@@ -38,6 +39,10 @@ def write_text(path, episodes):
 def write_decimal_commas(path, episodes):
     write_text(path, episodes)
     path.write_bytes(path.read_bytes().translate(bytes.maketrans(b",.", b";,")))
+
+
+def write_json_lines(path, episodes):
+    path.write_text("\n".join(map(json.dumps, as_table(episodes).to_pylist())))
 
 
 def write_parquet(path, episodes):
@@ -100,6 +105,7 @@ WRITERS = {
     "table.csv": write_text,
     "table.tsv": write_text,
     "decimal-commas.csv": write_decimal_commas,
+    "table.jsonl": write_json_lines,
     "table.parquet": write_parquet,
     "folder-of-npy": write_folder(np.save, ".npy"),
     "folder-of-csv": write_folder(lambda path, episode: write_text(path, [episode]), ".csv"),

@@ -11,6 +11,8 @@ from sb3_fail.experience.batches import count_rows, map_parts
 
 # A row within this share of a step from the step's time is that step's row: time stamps are rounded.
 SAME_TIME = 1e-3
+# Sparser rows show nothing of the motion between them, and are the mark of milliseconds taken for seconds.
+MAX_STEPS_PER_ROW = 200
 # The metadata's entry for how many steps lay between the rows that were really recorded.
 STEPS_PER_ROW = "steps_per_recorded_row"
 
@@ -23,6 +25,12 @@ def resample(demos: Demonstrations, dt: float) -> Demonstrations:
     if demos.times is None:
         return demos
     dt = check_positive("dt", dt)
+    spacing = sum(times[-1] for times in demos.times) / demos.lengths.sum() / dt
+    if spacing > MAX_STEPS_PER_ROW:
+        raise ValueError(
+            f"The rows are {spacing * dt:g} s apart, which is {spacing:.0f} steps of {dt:g} s, and the limit is "
+            f"{MAX_STEPS_PER_ROW}. Check time_unit=, fps= and dt=."
+        )
     n_steps = [int(times[-1] / dt + SAME_TIME) for times in demos.times]
     # A clip may be what was left between two dropouts, and one that is shorter than a step shows nothing.
     if not (any(n_steps) if demos.clips else all(n_steps)):
@@ -37,7 +45,6 @@ def resample(demos: Demonstrations, dt: float) -> Demonstrations:
         map_parts(partial(_at_steps, demos.times[number] / dt, n_steps[number]), demos.episodes[number])
         for number in kept
     ]
-    spacing = sum(times[-1] for times in demos.times) / demos.lengths.sum() / dt
     return demos[kept].replace(episodes=episodes, times=None, metadata=demos.metadata | {STEPS_PER_ROW: spacing})
 
 

@@ -139,6 +139,8 @@ def test_resampling_follows_a_curve_and_keeps_rows_that_are_on_a_step():
     np.testing.assert_equal(resample(Demonstrations([ROWS], fps=30), 0.1).episodes, [ROWS[::3]])
     with pytest.raises(ValueError, match="less than one step"):
         resample(Demonstrations([ROWS], fps=1000), 0.1)
+    with pytest.raises(ValueError, match="rows are 50 s apart"):
+        resample(Demonstrations([ROWS], fps=0.02), 0.05)
 
 
 def test_the_checks_allow_for_rates_coordinates_clips_and_noise():

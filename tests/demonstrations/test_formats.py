@@ -237,6 +237,11 @@ def test_a_reset_is_not_the_last_observation_of_the_episode_before():
     assert_loads(flat, np.split(rows, 3), [True, True, False])
 
 
+def test_whole_numbers_may_end_where_the_next_episode_begins():
+    flat = {"obs": [0.0, 1, 0, 1, 0, 1], "next_obs": [1.0, 0, 1, 2, 1, 2], "dones": [0, 1] * 3}
+    assert_loads(flat, [[0, 1, 0], [0, 1, 2], [0, 1, 2]])
+
+
 def test_flags_that_are_never_true_mark_nothing():
     with pytest.warns(UserWarning, match="Nothing marks"):
         Demonstrations.load({"observations": RNG.random((9, 2)), "terminals": np.zeros(9, bool)})
@@ -260,6 +265,7 @@ def test_stacks_and_rows_of_matrices_are_told_apart():
         ({"obs": np.zeros((4, 2)), "episode": [0] * 4, "env_id": [0, 0, 1, 1]}, "'env_id' changes"),
         ({"obs": np.zeros((4, 2)), "time": [0, 0.1, 0.2, 0.9]}, "from 0.2 at row 2 to 0.9 at row 3"),
         ({"obs": np.zeros((4, 2)), "time": [0, 0.1, 0, 0.1]}, "from 0.1 at row 1 to 0 at row 2"),
+        ({"demo_0": {"obs": np.eye(3), "next_obs": np.eye(3)}}, "'demo_0'.*row 0 is not the observation after"),
         ({"traj_0": {"obs": {}, "actions": np.zeros(3)}}, "'obs' is empty"),
     ],
 )

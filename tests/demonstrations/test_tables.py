@@ -96,6 +96,7 @@ def test_every_spelling_gives_the_same_episodes(load, name):
         ("episode,step,x\n0,0,0\n0,1,0\n0,4,0\n0,6,0\n0,9,0", "rows were lost"),
         ("episode,time,x\n0,59.8,1\n0,59.9,2\n0,0.0,3", "rows were lost"),
         ("episode,Ca,T\n0,1,350.5\n0,2,340.5\n0,3,345.5", "a time or a measurement"),
+        ("episode,T,time,x\n0,350.5,0,1\n0,340.5,1,2", r"unclear whether \['T'\]"),
         ("episode,thumb,index\n0,1,0.9\n0,2,0.5", r"unclear whether \['index'\]"),
         ("episode,x,next_x\n0,5,6\n0,9,10", r"\['next_x'\] at row 2 .* not the observation at row 3"),
         ("episode,x\n0,1\n0,2\n#1,8\n#1,9", "Row 4 .*commented out"),

@@ -129,6 +129,7 @@ def find(header: list[str], options: Options) -> tuple[str | None, str | None]:
     if options.time_column is not None:
         return None, names.find(options.time_column, header)[0] if options.time_column else None
     counters, clocks = names.with_role(header, "step"), names.with_role(header, "time")
+    clocks = [name for name in clocks if names.plain(name) != "t"] or clocks  # It may be a temperature.
     if len(clocks) > 1 and options.time_unit is not None:
         raise ValueError(f"Any of the columns {clocks} may hold the time. Say which with time_column=.")
     return next(iter(counters), None), next(iter(clocks), None)

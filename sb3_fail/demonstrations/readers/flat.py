@@ -19,6 +19,12 @@ NO_STARTS = np.zeros(0, dtype=int)
 def read_whole(steps: Steps, options: Options) -> Contents:
     """Steps that are known to be one episode, so that a flag only says how it ended."""
     flags = {name: flag.reshape(-1)[-1:].astype(bool) for name, flag in flags_of(steps).items() if flag.size}
+    is_timed = options.fps or options.time_unit
+    if steps.following is not None and not is_timed and (jumps := transitions.jumps(steps.rows, steps.following)).any():
+        raise ValueError(
+            f"Within one episode, the next observation at row {jumps.argmax()} is not the observation after it. "
+            "Rows were lost, shuffled or interleaved: pass each episode's transitions in order."
+        )
     episodes = transitions.cut(steps.rows, steps.following, NO_STARTS, np.array([False]))
     return _timed(Contents(episodes, transitions.terminated(flags)), steps, NO_STARTS, options)
 

@@ -67,7 +67,7 @@ def files_of(folder: Path, options: Options) -> list[Path]:
         splits = json.loads((folder / "dataset_dict.json").read_text(encoding="utf-8"))["splits"]
         raise ValueError(f"This dataset has the splits {splits}. Pass the folder of one of them.")
     files = list(folder.glob("data/chunk-*/*.parquet")) or _recordings(folder)  # LeRobot's, or anyone's.
-    videos = [path for path in files if kind(path) == "video"]
+    videos = [path for path in files if _kinds_within(path) == {"video"}]
     # Videos beside other recordings are the same episodes, filmed.
     files = videos if options.video and videos else [path for path in files if path not in videos] or videos
     examples = {kind(path): path.name for path in sorted(files, reverse=True)}
@@ -82,11 +82,13 @@ def files_of(folder: Path, options: Options) -> list[Path]:
 
 def _recordings(folder: Path) -> list[Path]:
     entries = [path for path in folder.iterdir() if not NO_RECORDING.fullmatch(path.name)]
-    return [path for path in entries if path.is_file() or any(map(_is_recording, path.rglob("*")))]
+    return [path for path in entries if kind(path) != "folder" or _kinds_within(path)]
 
 
-def _is_recording(path: Path) -> bool:
-    return not NO_RECORDING.fullmatch(path.name) and kind(path) not in (None, "folder", "video")
+def _kinds_within(path: Path) -> set[str | None]:
+    """The kinds of recording in a file, or anywhere under a folder."""
+    files = path.rglob("*") if path.is_dir() else [path]
+    return {kind(file) for file in files if not NO_RECORDING.fullmatch(file.name)} - {None, "folder"}
 
 
 def stated_fps(folder: Path) -> float | None:

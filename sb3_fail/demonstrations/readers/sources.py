@@ -135,6 +135,7 @@ def _naming(path: Any, options: Options) -> Iterator[None]:
 
 
 def _read_path(path: Path, options: Options) -> Contents:
+    paths.check_is_data(path)
     kind = paths.kind(path)
     if kind == "folder":
         return _read_each(paths.files_of(path, options), clocks.with_default_rate(options, paths.stated_fps(path)))

@@ -38,7 +38,7 @@ def cut(rows: Episode, following: Episode | None, starts: np.ndarray, flagged: n
     is_reset = ~jumps(rows, following)[starts - 1]
     # Whole numbers may equal a reset by chance, so then every end must. The last end is like the others.
     always = flagged[:-1].any() and is_reset[flagged[:-1]].all()
-    are_floats = any(array.dtype.kind == "f" for array in parts(rows).values())
+    are_floats = any(array.dtype.kind == "f" and (array[starts] % 1 > 0).any() for array in parts(rows).values())
     is_reset = np.append(is_reset & (are_floats or always), always & flagged[-1])
     last_rows = np.append(starts, count_rows(rows)) - 1
     return [

@@ -29,7 +29,9 @@ def read(sheet: Sheet, options: Options) -> Contents:
     rows = by_episode(sheet, grouping)
     put_in_order(rows, ordering, options)
     free = [name for name in header if name not in (*grouping, ordering)]
-    chosen = _observation_columns(sheet, free) if options.columns is None else names.choose(options.columns, free)
+    chosen = (
+        _observation_columns(sheet, free, clock) if options.columns is None else names.choose(options.columns, free)
+    )
     unused = [name for name in free if name not in _names(chosen)]
     check_unmixed(rows, unused, is_settled=bool(counter or clock or options.episode_column))
     stamps = [None if name is None else rows.stamps(name) for name in (counter, clock)]
@@ -99,12 +101,14 @@ def _index(sheet: Sheet, header: list[str], options: Options) -> str | None:
     return next((name for name in found if sheet.is_whole(name)), None)
 
 
-def _observation_columns(sheet: Sheet, free: list[str]) -> Paths:
+def _observation_columns(sheet: Sheet, free: list[str], clock: str | None) -> Paths:
     found = [name for name in names.with_role(free, "observation") if not sheet.is_words(name)]
     labelled = [name for name in found if re.fullmatch(names.ROLES["observation"], names.plain(name))]
     # Beside columns that call themselves observations, "a" and "r" are not ones, and other names may not be.
     unclear = [name for name in found if name not in labelled] if labelled else names.with_role(free, "unclear")
-    unclear += [name for name in names.with_role(free, "index") if not (sheet.is_whole(name) or sheet.is_words(name))]
+    # A "t" that is not the clock may be a temperature, and an "index" that does not count may be a finger.
+    spare = [name for name in free if name != clock and (names.role(name) == "index" or names.plain(name) == "t")]
+    unclear += [name for name in spare if not (sheet.is_whole(name) or sheet.is_words(name) or sheet.rises(name))]
     if unclear or not found:
         doubt = f"It is unclear whether {unclear} are observations" if unclear else "No column holds observations"
         raise ValueError(f"{doubt}. Name those that are, in order, with columns=, choosing from {free}.")
