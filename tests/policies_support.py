@@ -18,6 +18,7 @@ UNEVEN = spaces.Box(np.float32([0, -3]), np.float32([2, -1]))
 CASES = {
     "box": (VECTOR, UNEVEN, {}),
     "float64": (LATITUDE, spaces.Box(-2, 2, (2, 2), np.float64), {"activation_fn": th.nn.ELU}),
+    "tiny": (spaces.Box(1e-20, 2e-20, (1,), np.float64), spaces.Box(0, 1, (1,)), {}),
     "discrete": (spaces.Discrete(5, start=-2), spaces.Discrete(3, start=1), {}),
     "multi_discrete": (spaces.MultiDiscrete([2, 4], start=[1, -1]), spaces.MultiDiscrete([3, 5], start=[0, 2]), {}),
     "multi_binary": (spaces.MultiBinary((2, 2)), spaces.MultiBinary(3), {"standardise": False}),

@@ -102,25 +102,28 @@ class Image(TorchPart):
         finest = grids[-1]
         cells = th.eye(finest**2).view(-1, 1, finest, finest)
         levels = [F.interpolate(cells, size, mode="bilinear", antialias=True).flatten(1) / size**2 for size in grids]
-        self.register_buffer("down", F.adaptive_avg_pool1d(th.eye(height), finest).T.contiguous(), persistent=False)
-        self.register_buffer("across", F.adaptive_avg_pool1d(th.eye(width), finest), persistent=False)
-        self.register_buffer("levels", th.cat(levels, 1), persistent=False)
+        down, across = (F.adaptive_avg_pool1d(th.eye(size), finest).sign() for size in (height, width))
+        areas = th.outer(down.sum(0), across.sum(0)).view(-1, 1)
+        self.register_buffer("down", down.T.contiguous(), persistent=False)
+        self.register_buffer("across", across, persistent=False)
+        self.register_buffer("levels", th.cat(levels, 1).double() / areas, persistent=False)
         self.register_buffer("components", th.eye(n_channels * sum(self.n_cells), features_dim) / 255)
 
     def _pool(self, frames: Tensor) -> Tensor:
         images = frames.float() if self.channels_first else frames.float().permute(0, 3, 1, 2)
-        levels = (self.down @ (images @ self.across)).flatten(2) @ self.levels
+        # Sums of pixels are exact in float32, so that with float64 from there on, every runtime gets the same result.
+        levels = (self.down @ (images @ self.across)).flatten(2).double() @ self.levels
         return th.cat([level.flatten(1) for level in levels.split(self.n_cells, 2)], 1)
 
     def fit(self, observations: np.ndarray) -> None:
-        pooled = self._pool(self._tensors(observations[:: math.ceil(len(observations) / FRAMES)]))
+        pooled = self._pool(self._tensors(observations[:: math.ceil(len(observations) / FRAMES)])).float()
         _, values, directions = th.linalg.svd(pooled - pooled.mean(0), full_matrices=False)
         self.components.zero_()
         kept = directions[: self.width].T
         self.components[:, : kept.shape[1]] = kept * 2 * len(pooled) ** 0.5 / values[0].clamp_min(LEAST_CONTRAST)
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self._pool(observations) @ self.components
+        return self._pool(observations) @ self.components.double()
 
 
 class Extracted(TorchPart):

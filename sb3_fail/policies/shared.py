@@ -95,10 +95,12 @@ class SharedPolicy(BasePolicy):
 
         :param clock: the steps already taken in each episode, or one number for all. Only per-step policies use it.
         """
-        if self.normalisation is not None:
-            observation = self.normalisation.undo(observation)
-        outputs = self.outputs(self.encoder(observation), clock)
+        outputs = self.outputs(self.encode(observation), clock)
         return self.decode.in_torch(self.head.act(outputs, deterministic))
+
+    def encode(self, observation: Any) -> th.Tensor:
+        """The networks' input for a batch of observations."""
+        return self.encoder(observation if self.normalisation is None else self.normalisation.undo(observation))
 
     def outputs(self, states: th.Tensor, clock: th.Tensor | None = None) -> th.Tensor:
         """What the head is given for encoded observations, in operations that can be traced."""
