@@ -291,6 +291,17 @@ def test_inspect_names_a_motionless_episode(capsys):
     assert re.findall(r"Episode \d+ is \w+", capsys.readouterr().out) == ["Episode 4 is motionless"]
 
 
+def test_a_run_is_exported_as_onnx():
+    runtime = pytest.importorskip("onnxruntime")
+    begin()
+    command = ["export", "run", "--out", "policy.onnx"]
+    assert [main(command), main(command), main(["export", "run", "-o", "run/model.zip", "--overwrite"])] == [0, 1, 1]
+    observations = vec_env(3).reset()
+    (actions,) = runtime.InferenceSession("policy.onnx").run(["action"], {"observation": observations})
+    expected, _ = LookaheadFAIL.load("run/model").predict(observations, deterministic=True)
+    np.testing.assert_allclose(actions, expected, atol=1e-4)
+
+
 def test_the_version(capsys):
     with pytest.raises(SystemExit):
         main(["--version"])

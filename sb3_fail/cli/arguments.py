@@ -33,6 +33,7 @@ def make_parser() -> argparse.ArgumentParser:
     _eval(add("eval", "evaluate", "Compare a trained policy with the expert."))
     _record(add("record", "record", "Record an expert's observations."))
     _inspect(add("inspect", "describe", "Show what demonstrations or a checkpoint hold."))
+    _export(add("export", "export", "Write a trained policy as ONNX."))
     return parser
 
 
@@ -82,6 +83,12 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
     _environment(parser, "--env")
     _step(parser)
     _reading(parser)
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, help="a run's folder, or a checkpoint")
+    parser.add_argument("-o", "--out", type=Path, required=True, help="the .onnx file to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace the file")
 
 
 def _step(parser: argparse.ArgumentParser) -> None:
