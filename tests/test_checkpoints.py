@@ -253,6 +253,8 @@ def test_a_model_remembers_that_its_demonstrations_were_left_out(earlier, tmp_pa
                 archive.writestr(name, members(whole)[name])
     LookaheadFAIL.load(path).save(again := io.BytesIO())
     assert LookaheadFAIL.load(again)._demonstrations_left_out
+    with pytest.raises(ValueError, match="demonstrations"):
+        LookaheadFAIL.load(again, vec_env()).learn(1)
     assert not LookaheadFAIL.load(
         again, demonstrations=LookaheadFAIL.load(whole).demonstrations
     )._demonstrations_left_out
