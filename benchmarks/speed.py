@@ -17,7 +17,7 @@ from stable_baselines3 import PPO
 from benchmarks.oracles import solve_with_highs
 from benchmarks.tasks import SWIMMER, make_envs
 from sb3_fail import FAIL, Demonstrations, LookaheadFAIL
-from sb3_fail.algorithms.plans import Plan, Stage
+from sb3_fail.algorithms.plans import Plan, Round
 from sb3_fail.demonstrations.bundled import bundled
 from sb3_fail.discriminators import DISCRIMINATORS, Lipschitz
 
@@ -52,10 +52,10 @@ def collection() -> Iterator[Row]:
     """A whole stage, with callbacks, propensities and the buffer, against the same steps with ready-made actions."""
     for n_envs in 1, 10:
         model = FAIL("MlpPolicy", env := make_envs(SWIMMER, n_envs), seed=0, n_rollouts=n_envs).learn(n_envs)
-        model._total_timesteps, stage = 10**9, Stage(99, "uniform", 20)
+        model._total_timesteps, stage = 10**9, Round(range(99, 100), "uniform", 20)
         actions = np.random.default_rng(0).integers(5, size=(100, n_envs, 2))
 
-        def ours(model: FAIL = model, stage: Stage = stage) -> None:
+        def ours(model: FAIL = model, stage: Round = stage) -> None:
             model.plan, model.collector.stopped = Plan([stage]), False
             model.rollout_buffer.reset()
             model._collect(stage)

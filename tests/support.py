@@ -13,9 +13,9 @@ from sb3_fail.rollouts.playing import play
 POINT = "toys/Point-v0"
 BUDGET = 300
 # Most tests are about plumbing, for which a few updates of small networks do.
-LITTLE_EFFORT = {
-    LookaheadFAIL: {"round_steps": 40, "model_updates": 3, "policy_updates": 2, "model_width": 16, "n_paths": 8},
-}
+LITTLE_LEARNER = {"round_steps": 40, "model_updates": 3, "policy_updates": 2, "model_width": 16, "n_paths": 8}
+LITTLE_GAMES = {"n_iterations": 3, "steady_updates": 2, "fading_updates": 2, "distilling_updates": 3}
+LITTLE_EFFORT = {LookaheadFAIL: LITTLE_LEARNER} | dict.fromkeys([FAIL, FAILStar, IFAIL], LITTLE_LEARNER | LITTLE_GAMES)
 every_algorithm = pytest.mark.parametrize("algorithm", [FAIL, FAILStar, IFAIL, LookaheadFAIL])
 forward_algorithms = pytest.mark.parametrize("algorithm", [FAIL, FAILStar, IFAIL])
 

@@ -23,7 +23,7 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def finished(model):
-    return model.num_timesteps == BUDGET if isinstance(model, LookaheadFAIL) else not model.plan.stages
+    return model.num_timesteps == BUDGET if isinstance(model, LookaheadFAIL) else not model.plan.under_way
 
 
 @every_algorithm

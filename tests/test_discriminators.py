@@ -55,11 +55,10 @@ def test_a_learner_with_no_weight_is_not_taken_for_an_expert_who_stands_at_one_p
     assert value == pytest.approx(0.5**0.5)
 
 
-def test_blocks_give_the_witness_of_the_whole_gram_matrix(monkeypatch):
+def test_blocks_give_the_product_with_the_whole_gram_matrix():
     points, weights = sample(0)
-    whole = MMD().respond(points, weights)[1]
-    monkeypatch.setattr(mmd, "MAX_GRAM", 100)
-    th.testing.assert_close(MMD().respond(points, weights)[1], whole, atol=1e-6, rtol=0)
+    whole, in_blocks = (mmd._gram_product(mmd._energy, points[None], n)(weights[None]) for n in (10**6, 100))
+    th.testing.assert_close(in_blocks, whole, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("constant", [0.2, 1.0, 5.0])

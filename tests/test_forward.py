@@ -8,6 +8,7 @@ import torch as th
 from sb3_fail import FAIL, IFAIL, Demonstrations, FAILStar
 from sb3_fail.algorithms import plans
 from sb3_fail.common.buffers import PropensityBuffer
+from sb3_fail.common.forward_settings import ForwardSettings
 from sb3_fail.common.states import States
 from sb3_fail.discriminators import MMD, Discriminator
 from sb3_fail.experience.transitions import Transitions
@@ -29,30 +30,37 @@ from tests.support import (
 TRIANGLE = 6 * 7 // 2
 
 
+def planner(horizon, n_envs=1, **settings):
+    settings = ForwardSettings(**settings)
+    span = plans.network_span(horizon, settings)
+    return plans.Planner(
+        settings, horizon, span, n_envs, lambda n_steps: ["uniform"] if n_steps == 1 else ["policy"] * 4
+    )
+
+
 @pytest.mark.parametrize("seed", range(30))
-def test_a_plan_fits_its_budget_in_whole_batches_and_wastes_little(seed):
+def test_a_plan_covers_every_step_and_fits_its_budget_in_whole_batches(seed):
     rng = np.random.default_rng(seed)
-    horizon, n_envs = int(rng.integers(1, 200)), int(rng.integers(1, 9))
-    budget = int(n_envs * horizon * (horizon + 1) / 2 * rng.uniform(1, 50))
-    plan = plans.budget_plan(horizon, ["uniform"], n_envs, budget)
-    counts = [stage.n_rollouts for stage in plan.stages]
-    assert 0.9 * budget - n_envs <= plan.cost(n_envs) <= budget
-    assert counts == sorted(counts, reverse=True)
+    horizon, n_envs = int(rng.integers(1, 1200 if seed % 2 else 40)), int(rng.integers(1, 9))
+    planning = planner(horizon, n_envs, stage_steps=[None, None, 1, 7][seed % 4])
+    budget = int(planning.cheapest * 50 ** rng.random())
+    plan = plans.Plan(planning.within(planning.stage_steps(budget), budget))
+    stages, counts = dict.fromkeys(each.steps for each in plan.rounds), [each.n_rollouts for each in plan.rounds]
+    assert [step for stage in stages for step in stage] == list(range(horizon))
+    assert all(stage.start % planning.span == 0 for stage in stages)
+    assert budget / 2 <= plan.cost(n_envs) <= budget
     assert all(count > 0 and count % n_envs == 0 for count in counts)
 
 
 def test_without_a_model_no_game_is_much_larger_than_the_others():
-    counts = [stage.n_rollouts for stage in plans.budget_plan(50, ["uniform"], 1, 10**6, has_model=False).stages]
+    counts = [each.n_rollouts for each in planner(50, estimator="importance").within(1, 10**6)]
     assert max(counts) < 2 * min(counts)
 
 
-@pytest.mark.parametrize("n_first", [2, 6])
-def test_a_lost_batch_is_made_up_for_and_no_stage_is_left_empty(n_first):
-    plan = plans.Plan([plans.Stage(3, "uniform", n_first), plans.Stage(4, "uniform", 4)])
-    before = plan.cost(2)
-    plan.forgo_a_batch(2)
-    assert plan.cost(2) <= before - 2 * 4
-    assert all(stage.n_rollouts for stage in plan.stages)
+def test_stages_are_single_steps_where_that_is_affordable_and_the_default_cost_is_linear():
+    assert planner(30).stage_steps(planner(30).default_budget) == 1
+    assert planner(30).stage_steps(2000) > 1
+    assert planner(10_000).default_budget == 10 * planner(1000).default_budget == 400_000
 
 
 @pytest.mark.parametrize(("algorithm", "factor"), [(FAIL, 1), (FAILStar, 1), (IFAIL, 2)])
@@ -91,10 +99,10 @@ def test_a_small_budget_trains_what_it_can_and_the_latest_step_stands_in():
     np.testing.assert_array_equal(actions[1], actions[2])
 
 
-def test_a_huge_default_plan_is_refused_before_any_step():
+def test_a_huge_default_plan_of_single_steps_is_refused_before_any_step():
     env = Counted(gym.make(POINT, max_episode_steps=1000))
-    with pytest.raises(ValueError, match=r"LookaheadFAIL.*horizon="):
-        build(FAIL, env, demonstrations=record(n_episodes=2, max_episode_steps=1000)).learn()
+    with pytest.raises(ValueError, match=r"stage_steps=.*horizon="):
+        build(FAIL, env, stage_steps=1, demonstrations=record(n_episodes=2, max_episode_steps=1000)).learn()
     assert env.n_steps == 0
 
 
@@ -112,12 +120,12 @@ def test_finished_steps_stay_bit_identical_except_in_fail_star(algorithm, frozen
     assert early
 
 
-def test_fail_star_averages_the_solutions_of_an_earlier_step():
-    # With no learning rate, each game's solution is the guide as it then is.
+def test_fail_star_averages_the_guides_that_an_earlier_step_follows():
+    # With no learning rate, each step follows the guide.
     model, guides = build(FAILStar, n_rollouts=6, learning_rate=0), {}
 
     def look(_=None):
-        guides[int(model.policy.n_trained)] = model.games.guide.network.weights[0].detach().clone()
+        guides[int(model.policy.n_trained)] = model.guide.weights[0].detach().clone()
 
     model.learn(callback=Each(look))
     look()
@@ -192,7 +200,8 @@ def test_the_buffer_keeps_the_latest_rows_through_a_save():
 @pytest.mark.parametrize(("estimator", "solver"), [("importance", "ftrl"), ("doubly_robust", "gradient")])
 def test_every_part_works_with_every_other(algorithm, discriminator, estimator, solver):
     options = {"actions": "discrete", "observations": "multi_discrete", "ends_at_goal": True}
-    model = build(algorithm, task=options, discriminator=discriminator, estimator=estimator, solver=solver)
+    parts = {"discriminator": discriminator, "estimator": estimator, "solver": solver}
+    model = build(algorithm, task=options, **parts)
     logged = model.learn(BUDGET).history
     assert model.policy.n_trained == 6
     assert all(np.isfinite(list(entry.values())).all() for entry in logged)
@@ -228,6 +237,9 @@ def test_the_papers_settings(algorithm, n_stages):
         ({"solver": "lp"}, "solver must be one of"),
         ({"estimator": "importance", "warm_start": "guide"}, "needs the model"),
         ({"n_rollouts": 0}, "n_rollouts must be a whole number"),
+        ({"stage_steps": 0}, "stage_steps must be a whole number"),
+        ({"margin": 2}, "margin must be a number from 0 to 1"),
+        ({"lookahead": 0}, "lookahead must be a whole number"),
         ({"horizon": 2.5}, "horizon must be a whole number"),
         ({"policy": "CnnPolicy"}, "needs images"),
         ({"policy_kwargs": {"ortho_init": False}}, "cannot hold ortho_init"),

@@ -9,8 +9,6 @@ import torch as th
 from benchmarks.toys import SlipperyGrid
 from sb3_fail import FAIL, IFAIL, Demonstrations, LookaheadFAIL
 from sb3_fail.discriminators import Tabular
-from sb3_fail.lookahead.learner import Learner
-from sb3_fail.lookahead.world import WorldModel
 from sb3_fail.rollouts.playing import play
 from tests.support import POINT, build, forward_algorithms, record, score
 
@@ -41,10 +39,9 @@ def test_the_papers_estimator_learns(actions):
     assert score(model.learn(), **task) > 0.7
 
 
-def test_the_correction_rescues_a_useless_model_on_stochastic_dynamics(monkeypatch):
-    monkeypatch.setattr(WorldModel, "forward", lambda self, states, features: states.clone())
-    monkeypatch.setattr(Learner, "fit_model", lambda *_: {"prediction_loss": 0.0})
-    model = FAIL("MlpPolicy", GRID, record(GRID, 100), warm_start="previous", n_rollouts=150, seed=0).learn()
+def test_the_correction_rescues_a_useless_model_on_stochastic_dynamics():
+    options = {"warm_start": "previous", "n_rollouts": 150, "model_rate": 0}
+    model = FAIL("MlpPolicy", GRID, record(GRID, 100), seed=0, **options).learn()
     assert score(model, GRID) > 0.7
 
 

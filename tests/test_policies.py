@@ -152,6 +152,6 @@ class Line(gym.Env):
 @pytest.mark.parametrize(("path", "warns"), [([0, 0, 0, 0, 1, 2], True), ([0, 1, 2, 3, 3, 3], False)])
 def test_predict_warns_if_even_one_step_needs_the_clock(path, warns, recwarn):
     demos = Demonstrations([np.float32(path)[:, None]] * 3)
-    model = FAIL("MlpPolicy", Line(), demos, seed=0, estimator="importance", n_rollouts=40).learn()
+    model = FAIL("MlpPolicy", Line(), demos, seed=0, estimator="importance", n_rollouts=200).learn()
     model.predict(np.float32([0]))
     assert any("no clock" in str(warning.message) for warning in recwarn) == warns

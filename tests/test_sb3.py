@@ -111,7 +111,8 @@ def test_evaluating_and_saving_on_the_way_change_nothing(algorithm, tmp_path):
 @pytest.mark.filterwarnings("ignore:The training environment was reset", "ignore:A budget", "ignore:Evaluation env")
 def test_evaluating_on_the_training_environment_corrupts_no_transition(algorithm, how):
     env = gym.make(POINT)
-    model = build(algorithm, env, policy_kwargs={"standardise": False})
+    options = {"guide_share": 0} if algorithm is FAIL else {}
+    model = build(algorithm, env, policy_kwargs={"standardise": False}, **options)
     if how == "between calls":
         for _ in range(BUDGET // 13):
             model.learn(13, reset_num_timesteps=False)

@@ -20,7 +20,7 @@ def two_arms(shares, oracle=None):
     expert = Snapshot(rows, live, th.tensor([[1 - share, share] for share in shares]))
     estimator = Importance(Choices([2]), Snapshot(rows, live, halves), expert, lambda states, _: states)
     oracle = oracle or MMD().oracle(estimator.points, estimator.expert_weights, None)
-    game = Game(estimator, oracle, lambda weights: weights[0].expand(-1, 2, -1), th.zeros(n_games, 2, 2))
+    game = Game(estimator, oracle, lambda weights: weights[0].expand(-1, 2, -1), th.ones(n_games, 1, dtype=th.bool))
     return game, [th.zeros(n_games, 1, 2)]
 
 

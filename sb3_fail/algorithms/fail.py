@@ -4,15 +4,15 @@ from typing import Any
 
 from sb3_fail.algorithms.forward import ForwardTraining
 from sb3_fail.algorithms.paper import paper_settings
-from sb3_fail.algorithms.plans import Stage
+from sb3_fail.algorithms.plans import Round
 from sb3_fail.experience.transitions import Episodes
 
 
 class FAIL(ForwardTraining):
-    """Forward Adversarial Imitation Learning, in about n H (H + 1) / 2 environment steps.
+    """Forward Adversarial Imitation Learning: n roll-outs for each of B stages take about n H (B + 1) / 2 steps.
 
-    For each step in order: roll in with the frozen earlier policies, probe with a uniformly random action, and solve
-    a game that matches the next observation's distribution to the expert's. See ``ForwardTraining`` for the arguments.
+    For each stage in order: roll in with the frozen earlier policies, explore the stage's steps, and solve a game that
+    matches the next observations' distributions to the expert's. See ``ForwardTraining`` for the arguments.
     """
 
     @classmethod
@@ -20,6 +20,7 @@ class FAIL(ForwardTraining):
         """With the authors' settings. Keywords override them."""
         return cls(policy, env, demonstrations, **paper_settings(1000, kwargs))
 
-    def _train_stage(self, stage: Stage, rollouts: Episodes) -> None:
-        self._learn_the_world(stage, rollouts, self.witness)
-        self._solve(range(stage.step, stage.step + 1), rollouts, self.witness.expert)
+    def _train(self, current: Round, rollouts: Episodes) -> None:
+        expert = self.witness.expert
+        self._learn_the_world(current.steps, rollouts, expert.rows)
+        self._play_the_game(current, self._games(rollouts, expert))

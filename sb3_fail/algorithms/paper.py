@@ -14,6 +14,7 @@ def paper_settings(n_iterations: int, overrides: dict[str, Any]) -> dict[str, An
         "discriminator": MMD("gaussian"),
         "estimator": "importance",
         "warm_start": "none",
+        "stage_steps": 1,
         "n_iterations": n_iterations,
         "learning_rate": 1e-3,
     }

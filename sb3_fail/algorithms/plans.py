@@ -1,95 +1,172 @@
-"""How a budget of environment steps is spread over the stages of forward training."""
+"""How environment steps are spread over the stages of forward training.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+A pass trains every stage once, in order. A stage is one step, as in the paper, or a block of several.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-Actor = Literal["uniform", "policy", "expert", "guide"]
+from sb3_fail.common.forward_settings import ForwardSettings
 
-# ``learn()`` alone spends about this many steps, within these limits on the roll-outs for each step.
-DEFAULT_BUDGET, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 100_000, 12, 200
+Actor = Literal["uniform", "policy", "expert"]
+
+# Stages are single steps if the budget gives each the first number of roll-outs. With no budget, the second is enough.
+FEWEST_ROLLOUTS, MOST_ROLLOUTS = 12, 200
 LARGEST_DEFAULT = 5_000_000
-# Early stages are cheap, have the least data behind their model, and spoil all that follows if they go wrong.
-# Without a model they get no share: every probe then enters the game, whose cost is quadratic in their number.
-EARLY_SHARE = 0.08
-# Where there is a guide, it first scouts whole episodes in this many rounds, with up to this share and number of steps.
-SCOUTING_ROUNDS, SCOUTING_SHARE, MOST_SCOUTING = 5, 0.06, 5000
+# With no budget, stages of several steps get at least this many horizons: about nine stages of eight roll-outs.
+DEFAULT_HORIZONS = 40
 
 
-class Stage(NamedTuple):
-    """``n_rollouts`` times: reset, roll in to ``step``, and let ``actor`` take that step. The guide takes them all."""
+class Round(NamedTuple):
+    """``n_rollouts`` times: reset, roll in to the stage's first step, and let ``actor`` take its ``steps``."""
 
-    step: int
+    steps: range
     actor: Actor
     n_rollouts: int
 
 
 @dataclass
 class Plan:
-    """The stages that are left, and how many roll-outs of the first are done."""
+    """The pass under way, and the steps of all passes, which go on across calls to ``learn``."""
 
-    stages: list[Stage]
+    rounds: list[Round] = field(default_factory=list)
     n_done: int = 0
+    """The roll-outs of the first round that are done."""
+    stage_steps: int = 1
+    laid_out: bool = True
+    """False during the rehearsal, whose length decides what is left for the rounds."""
+    open_ended: bool = False
+    """Whether the pass chose its own budget."""
+    start: int = 0
+    end: int = 0
+    n_steps: int = 0
+    """The steps taken at the pass's start, at its end if it spends all its budget, and now."""
+    n_trained: int = 0
+    """The rounds so far, in all passes."""
+
+    @property
+    def under_way(self) -> bool:
+        return bool(self.rounds) or not self.laid_out
+
+    @property
+    def ends_a_stage(self) -> bool:
+        """Whether the first round is the last of its stage."""
+        return len(self.rounds) == 1 or self.rounds[1].steps != self.rounds[0].steps
 
     def cost(self, n_envs: int) -> int:
-        """The steps that it takes to finish, if no episode terminates. Roll-outs come in whole batches."""
-        owed = [stage.n_rollouts - self.n_done * (i == 0) for i, stage in enumerate(self.stages)]
-        return sum(_whole(max(n, 0), n_envs) * (stage.step + 1) for n, stage in zip(owed, self.stages, strict=True))
+        """The steps that the rounds have left, if no episode terminates. Roll-outs come in whole batches."""
+        owed = [each.n_rollouts - self.n_done * (i == 0) for i, each in enumerate(self.rounds)]
+        return sum(_whole(max(n, 0), n_envs) * each.steps.stop for n, each in zip(owed, self.rounds, strict=True))
 
     def advance(self) -> None:
-        self.stages, self.n_done = self.stages[1:], 0
+        self.rounds, self.n_done, self.n_trained = self.rounds[1:], 0, self.n_trained + 1
 
-    def forgo_a_batch(self, n_envs: int) -> None:
-        """Make up for the roll-outs that were under way at a save, so that the rest stays within the budget."""
-        for index in 0, -1:
-            stage = self.stages[index]
-            if stage.n_rollouts > n_envs:
-                self.stages[index] = stage._replace(n_rollouts=stage.n_rollouts - n_envs)
-                return
+    def state_dict(self) -> dict[str, Any]:
+        rounds = [[steps.start, steps.stop, actor, n_rollouts] for steps, actor, n_rollouts in self.rounds]
+        return vars(self) | {"rounds": rounds}
 
-    def state_dict(self) -> dict:
-        return {"stages": [list(stage) for stage in self.stages], "n_done": self.n_done}
-
-    def load_state_dict(self, state: dict) -> None:
-        self.stages, self.n_done = [Stage(*stage) for stage in state["stages"]], state["n_done"]
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.rounds = [Round(range(first, stop), *rest) for first, stop, *rest in state["rounds"]]
 
 
-def even_plan(horizon: int, actors: Sequence[Actor], n_rollouts: int) -> Plan:
-    """The same number of roll-outs for each of the actors, at each step."""
-    return Plan([Stage(step, actor, n_rollouts) for step in range(horizon) for actor in actors])
+@dataclass(frozen=True)
+class Planner:
+    """Lays out passes.
+
+    :param span: the steps that share a network. Stages hold whole networks.
+    :param actors: from the number of a stage's steps to the actor of each of its rounds.
+    """
+
+    settings: ForwardSettings
+    horizon: int
+    span: int
+    n_envs: int
+    actors: Callable[[int], Sequence[Actor]]
+
+    def stage_steps(self, budget: int | None) -> int:
+        """One if that is affordable. Otherwise there are about as many stages as each has roll-outs."""
+        chosen = self.settings.stage_steps
+        if chosen is None and (budget is None or self._fewest(self.span) <= budget):
+            chosen = 1
+        elif chosen is None:
+            assert budget is not None
+            chosen = math.ceil(self.horizon / max(math.isqrt(2 * budget // self.horizon), 1))
+            while chosen < self.horizon and self._cost_of_one_batch(_whole(chosen, self.span)) > budget:
+                chosen = math.ceil(1.1 * chosen)
+        return _whole(min(chosen, self.horizon), self.span)
+
+    @property
+    def cheapest(self) -> int:
+        """The steps of the smallest pass."""
+        return self._cost_of_one_batch(self.stage_steps(0))
+
+    @property
+    def default_budget(self) -> int:
+        settings, n_each = self.settings, _whole(MOST_ROLLOUTS, self.n_envs)
+        budget = settings.guided_budget if settings.rehearses else settings.default_budget
+        if settings.stage_steps is None:
+            budget = max(budget, DEFAULT_HORIZONS * self.horizon, self.cheapest)
+        else:
+            budget = max(budget, self._fewest(self.stage_steps(None)), self.cheapest)
+            if budget > LARGEST_DEFAULT:
+                raise ValueError(
+                    f"With a horizon of {self.horizon} and stage_steps={settings.stage_steps}, the default plan takes "
+                    f"{budget:,} steps, because the cost is quadratic in the number of stages. Pass a larger "
+                    "stage_steps= or a shorter horizon=, use LookaheadFAIL, or give learn() the budget to spend."
+                )
+        return min(budget, n_each * self._cost_of_one_batch(self.stage_steps(budget)) // self.n_envs)
+
+    def even(self, stage_steps: int, n_rollouts: int) -> list[Round]:
+        """So many roll-outs for each stage, and as many again for an expert that acts."""
+        rounds = []
+        for steps in self._stages(stage_steps):
+            actors = self.actors(len(steps))
+            n_shared = sum(actor != "expert" for actor in actors)
+            n_each = {True: n_rollouts, False: max(1, n_rollouts // n_shared)}
+            rounds += [Round(steps, actor, n_each[actor == "expert"]) for actor in actors]
+        return rounds
+
+    def within(self, stage_steps: int, budget: int) -> list[Round]:
+        """Equal roll-outs from most of the budget. The rest lifts the cheapest stages to a common number of steps."""
+        stages, costs = self._stages(stage_steps), self._costs(stage_steps)
+        # Without a model every probe enters the game, whose cost is quadratic in their number.
+        fewest = max(1, int((1 - self.settings.early_share * self.settings.has_model) * budget // costs.sum()))
+        low, high = 0, budget
+        while low < high:
+            level = (low + high + 1) // 2
+            low, high = (level, high) if np.maximum(level // costs, fewest) @ costs <= budget else (low, level - 1)
+        batches = zip(stages, np.maximum(low // costs, fewest).tolist(), strict=True)
+        return [Round(steps, actor, n * self.n_envs) for steps, n in batches for actor in self.actors(len(steps))]
+
+    def _stages(self, stage_steps: int) -> list[range]:
+        return blocks(self.horizon, stage_steps)
+
+    def _costs(self, stage_steps: int) -> np.ndarray:
+        """For each stage, the steps of one batch of roll-outs in each of its rounds."""
+        return self.n_envs * np.array([len(self.actors(len(each))) * each.stop for each in self._stages(stage_steps)])
+
+    def _cost_of_one_batch(self, stage_steps: int) -> int:
+        return int(self._costs(stage_steps).sum())
+
+    def _fewest(self, stage_steps: int) -> int:
+        return math.ceil(FEWEST_ROLLOUTS / self.n_envs) * self._cost_of_one_batch(stage_steps)
 
 
-def default_budget(horizon: int, actors: Sequence[Actor], n_envs: int) -> int:
-    one_each = even_plan(horizon, actors, 1).cost(1)
-    n_rollouts = _whole(int(np.clip(DEFAULT_BUDGET // one_each, FEWEST_ROLLOUTS, MOST_ROLLOUTS)), n_envs)
-    if n_rollouts * one_each > LARGEST_DEFAULT:
-        raise ValueError(
-            f"With a horizon of {horizon} and {n_envs} environment(s), the default plan takes "
-            f"{n_rollouts * one_each:,} steps, because the cost is quadratic in the horizon. Use LookaheadFAIL, "
-            "whose cost is linear, or pass a shorter horizon=, or give learn() the budget that you mean to spend."
-        )
-    return int(np.ceil(n_rollouts * one_each / (1 - EARLY_SHARE))) + MOST_SCOUTING
+def blocks(n_steps: int, length: int) -> list[range]:
+    return [range(first, min(first + length, n_steps)) for first in range(0, n_steps, length)]
 
 
-def budget_plan(
-    horizon: int, actors: Sequence[Actor], n_envs: int, budget: int, has_model: bool = True, scout: bool = False
-) -> Plan:
-    """Equal roll-outs from most of the budget. The rest lifts the cheapest stages to a common number of steps."""
-    costs = n_envs * len(actors) * np.arange(1, horizon + 1)
-    spare = max(min(SCOUTING_SHARE * budget, MOST_SCOUTING, budget - costs.sum()), 0)
-    n_scouts = n_envs * int(scout * spare // (SCOUTING_ROUNDS * n_envs * horizon))
-    scouting = Plan([Stage(horizon - 1, "guide", n_scouts)] * SCOUTING_ROUNDS * bool(n_scouts))
-    budget -= scouting.cost(n_envs)
-    fewest = max(1, int((1 - EARLY_SHARE * has_model) * budget // costs.sum()))
-    low, high = 0, budget
-    while low < high:
-        level = (low + high + 1) // 2
-        low, high = (level, high) if np.maximum(level // costs, fewest) @ costs <= budget else (low, level - 1)
-    batches = np.maximum(low // costs, fewest).tolist()
-    return Plan(scouting.stages + [Stage(h, actor, n * n_envs) for h, n in enumerate(batches) for actor in actors])
+def network_span(horizon: int, settings: ForwardSettings) -> int:
+    """The number of neighbouring steps that share a network. It divides the length of stages that was asked for."""
+    widest = math.ceil(horizon / settings.most_networks)
+    stage_steps = settings.stage_steps or (settings.n_rollouts and 1)
+    return max(span for span in range(1, widest + 1) if not stage_steps or stage_steps % span == 0)
 
 
-def _whole(n_rollouts: int, n_envs: int) -> int:
-    return -(-n_rollouts // n_envs) * n_envs
+def _whole(n: int, batch: int) -> int:
+    return -(-n // batch) * batch

@@ -1,6 +1,7 @@
 """The interface that every discriminator, a user's included, has."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -27,6 +28,17 @@ class Discriminator:
     def oracle(self, points: Tensor, expert: Tensor, rng: np.random.Generator) -> Oracle:
         """Prepare G games on fixed points (G, N, D), where ``expert`` (G, N) is the expert's distribution."""
         return lambda weights: th.stack([self.witness(*game) for game in zip(points, weights, strict=True)])
+
+    def for_task(self, continuous: bool, has_features: bool) -> "Discriminator":
+        """The discriminator that one model should own, or an error if it cannot compare that model's observations."""
+        return self
+
+    def encoding(self) -> tuple[Callable[[Any], np.ndarray], int] | None:
+        """A function from an observation to so many numbers, if points are to be just those and the "done" flag."""
+        return None
+
+    def check_expert(self) -> None:
+        """Called when the demonstrations have been encoded, and nothing else has. May refuse them."""
 
     def respond(self, points: Tensor, weights: Tensor, rng: np.random.Generator | None = None) -> tuple[float, Tensor]:
         """The value and the witness (N,) for one sample, whose negative weights are the expert's."""

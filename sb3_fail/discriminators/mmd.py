@@ -59,10 +59,10 @@ def _gaussian(x: Tensor, y: Tensor) -> Tensor:
     return th.cdist(x, y).square_().clamp_max_(50).neg_().exp_()
 
 
-def _gram_product(kernel: Callable[[Tensor, Tensor], Tensor], points: Tensor) -> Oracle:
+def _gram_product(kernel: Callable[[Tensor, Tensor], Tensor], points: Tensor, largest: int = MAX_GRAM) -> Oracle:
     n_games, n_points, _ = points.shape
-    if n_games * n_points**2 <= MAX_GRAM:
+    if n_games * n_points**2 <= largest:
         gram = kernel(points, points)
         return lambda weights: (weights[:, None] @ gram)[:, 0]
-    blocks = points.split(max(1, MAX_GRAM // (n_games * n_points)), 1)
+    blocks = points.split(max(1, largest // (n_games * n_points)), 1)
     return lambda weights: th.cat([(weights[:, None] @ kernel(points, block))[:, 0] for block in blocks], 1)

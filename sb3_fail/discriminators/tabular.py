@@ -1,5 +1,6 @@
 """Piecewise-constant functions over an abstraction of the observations (the paper's appendix I)."""
 
+import copy
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +32,29 @@ class Tabular(Discriminator):
     def __post_init__(self) -> None:
         if self.n_cells < 2:
             raise ValueError(f"n_cells must be at least 2, not {self.n_cells}.")
+
+    def for_task(self, continuous: bool, has_features: bool) -> "Tabular":
+        if has_features:
+            raise ValueError('discriminator="tabular" does not take features=. Pass Tabular(abstraction) alone.')
+        if continuous and self.abstraction is None:
+            raise ValueError(
+                'discriminator="tabular" needs discrete observations. '
+                "Pass Tabular(abstraction), with a function from an observation to its cell."
+            )
+        # It numbers cells as it meets them, so two models cannot share one.
+        own = copy.copy(self)
+        own.numbers = dict(self.numbers)
+        return own
+
+    def encoding(self) -> tuple[Callable[[Any], np.ndarray], int]:
+        return self.features, self.n_cells
+
+    def check_expert(self) -> None:
+        if self.is_full:
+            raise ValueError(
+                f"The demonstrations fill all {self.n_cells} cells of the tabular discriminator. "
+                "Pass discriminator=Tabular(abstraction, n_cells) with a coarser abstraction or more cells."
+            )
 
     def features(self, observation: Any) -> np.ndarray:
         """The observation's cell, one-hot."""

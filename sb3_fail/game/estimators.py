@@ -18,7 +18,8 @@ Embed = Callable[[Tensor, Tensor | None], Tensor]
 Model = Callable[[Tensor, Tensor], Tensor]
 
 # The model is asked about every action if there are no more than this, and otherwise about a sample.
-MAX_ENUMERATED, N_SAMPLED = 25, 16
+# A sample that is drawn afresh for each policy can be smaller.
+MAX_ENUMERATED, N_LASTING, N_FRESH = 25, 16, 4
 # The largest weight on the model's error. Uniform probes of enumerated actions never exceed it.
 MAX_CORRECTION = float(MAX_ENUMERATED)
 
@@ -73,6 +74,9 @@ class DoublyRobust(Importance):
 
     With enumerated actions it is unbiased whatever the model, for a fixed policy and witness. Further points follow
     those of ``Importance``: the predictions for the n actions taken, then for the n * m candidates.
+
+    :param start: the outputs of the policy that sampled candidates are drawn for.
+    :param lasting: whether they also have to serve the policies that come after it.
     """
 
     def __init__(
@@ -84,9 +88,10 @@ class DoublyRobust(Importance):
         model: Model,
         start: Tensor,
         rng: np.random.Generator,
+        lasting: bool = True,
     ) -> None:
         super().__init__(head, learner, expert, embed)
-        candidates, self.log_proposal = _candidates(head, start, rng)
+        candidates, self.log_proposal = _candidates(head, start, lasting, rng)
         self.actions = th.cat([self.taken, candidates], 2)
         states = self.rows.states[:, :, None].expand(-1, -1, self.actions.shape[2], -1)
         predicted = embed(model(states, head.features(self.actions)), None)
@@ -112,29 +117,33 @@ class DoublyRobust(Importance):
     def lowest(self, witness: Tensor) -> Tensor:
         errors, candidates = self._split(witness)
         correction = errors * self.rows.propensities.reciprocal().clamp_max(MAX_CORRECTION)
-        if n_candidates(self.head) == self.head.n_actions:
+        if is_enumerated(self.head):
             costs = candidates + (self.actions[:, :, 1:] == self.taken).all(-1) * correction[..., None]
         else:
             costs = candidates + correction.clamp_max(0)[..., None]
         return self._fixed(witness) + (self.mass * costs.amin(-1)).sum(1)
 
 
-def n_candidates(head: StochasticHead) -> int:
-    return int(head.n_actions) if head.n_actions <= MAX_ENUMERATED else N_SAMPLED
+def is_enumerated(head: StochasticHead) -> bool:
+    return head.n_actions <= MAX_ENUMERATED
 
 
-def _candidates(head: StochasticHead, start: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+def n_candidates(head: StochasticHead, lasting: bool) -> int:
+    return int(head.n_actions) if is_enumerated(head) else N_LASTING if lasting else N_FRESH
+
+
+def _candidates(head: StochasticHead, start: Tensor, lasting: bool, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Actions (G, n, m, n_dimensions) to ask the model about, and the log propensity of each, up to a constant.
 
-    A sample comes half from the policy that the game starts from, and half from a wider one.
+    A sample comes from the policy at the start. Half of a lasting one comes from a wider policy.
     """
-    if isinstance(head, Choices) and head.n_actions <= MAX_ENUMERATED:
+    if isinstance(head, Choices) and is_enumerated(head):
         return head.every_action().to(start.device).expand(*start.shape[:2], -1, -1), start.new_zeros(())
-    proposals = start, head.widened(start)
-    outputs = th.stack(proposals, 2).repeat_interleave(N_SAMPLED // 2, 2)
+    proposals = (start, head.widened(start)) if lasting else (start,)
+    outputs = th.stack(proposals, 2).repeat_interleave(n_candidates(head, lasting) // len(proposals), 2)
     drawn = head.sample(outputs.flatten(0, 2).cpu().numpy(), rng)
     actions = start.new_tensor(drawn).unflatten(0, outputs.shape[:3])
-    return actions, th.logaddexp(*(head.log_prob(proposal, actions) for proposal in proposals))
+    return actions, th.stack([head.log_prob(proposal, actions) for proposal in proposals]).logsumexp(0)
 
 
 def _deviation(values: Tensor, mass: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The two ways to solve a step's game, for G independent games at once."""
+"""The two ways to solve a step's game, for S independent stages at once. A stage plays the sum of its games."""
 
 import math
 from collections.abc import Callable
@@ -19,63 +19,63 @@ ENTROPY = 0.3
 
 @dataclass
 class Game:
-    """min over the policy, max over f, of u(pi, f) + anchor * stakes * KL(pi || prior).
+    """min over the policy, max over f, of u(pi, f), in G games.
 
     :param policy: from stacked network weights to outputs (G, n, n_outputs) in the sampled states.
-    :param prior: outputs of that shape. Zeros make the divergence an entropy regulariser.
+    :param playable: (S, G / S), which of each stage's games count.
+    :param redraw: gives the game on fresh samples, where those that were drawn for one policy say little of another.
     """
 
     estimator: Importance
     oracle: Oracle
     policy: Callable[[list[Tensor]], Tensor]
-    prior: Tensor
-    anchor: float = 0.0
+    playable: Tensor
+    redraw: Callable[[list[Tensor]], "Game"] | None = None
+
+    def by_stage(self, values: Tensor) -> Tensor:
+        """(G,) to (S,): the mean over each stage's games."""
+        return values.view(self.playable.shape).where(self.playable, 0).sum(1) / self.playable.sum(1).clamp_min(1)
 
     def utility(self, outputs: Tensor, witness: Tensor) -> Tensor:
         return (self.estimator.weights(outputs) * witness).sum(1)
 
     def divergence(self, outputs: Tensor) -> Tensor:
-        return (self.estimator.mass * self.estimator.head.divergence(outputs, self.prior)).sum(1)
+        """From the widest policy, which is minus the entropy up to a constant."""
+        return (self.estimator.mass * self.estimator.head.divergence(outputs, th.zeros_like(outputs))).sum(1)
 
 
 class Solution(NamedTuple):
     weights: list[Tensor]
     value: Tensor
-    """(G,): the game's value at those weights."""
+    """(S,): the game's value at those weights."""
     regret: Tensor | None = None
-    """(G,): the policy player's average regret against the best action for each sample."""
+    """(S,): the policy player's average regret against the best action for each sample."""
 
 
 class _Iterates:
-    """Network weights that Adam moves, and for each game the lowest-valued ones so far."""
+    """Network weights that Adam moves, and for each stage the lowest-valued ones so far."""
 
     def __init__(self, game: Game, start: list[Tensor], rate: float) -> None:
         self.game = game
-        self.weights = [weight.clone().requires_grad_() for weight in start]
-        self.best = [weight.clone() for weight in start]
+        self.weights = [weight.contiguous().clone().requires_grad_() for weight in start]
+        self.best = [weight.detach().clone() for weight in self.weights]
         self.optimiser = th.optim.Adam(self.weights, rate, fused=True)
-        self.value = self.lowest = th.full_like(start[0][:, 0, 0], math.inf)
-        self.stakes: Tensor | None = None
+        self.value = start[0].new_full(game.playable.shape[:1], math.inf)
 
-    def play(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The discriminator best-responds. Returns its witness, the utility, and that with the anchor's cost."""
-        outputs = self.game.policy(self.weights)
-        signed = self.game.estimator.weights(outputs)
+    def play(self) -> tuple[Tensor, Tensor]:
+        """The discriminator best-responds. Returns its witness, and the utility (S,)."""
+        signed = self.game.estimator.weights(self.game.policy(self.weights))
         witness = self.game.oracle(signed.detach())
-        objective = utility = (signed * witness).sum(1)
-        if self.stakes is None:
-            self.stakes = self.game.estimator.stakes(witness)
-        if self.game.anchor:
-            objective = utility + self.game.anchor * self.stakes * self.game.divergence(outputs)
-        self._keep_if_lowest(objective.detach(), utility.detach())
-        return witness, utility.detach(), objective
+        utility = self.game.by_stage((signed * witness).sum(1))
+        self._keep_if_lowest(utility.detach())
+        return witness, utility
 
-    def _keep_if_lowest(self, objective: Tensor, utility: Tensor) -> None:
-        lower = objective < self.lowest
+    def _keep_if_lowest(self, utility: Tensor) -> None:
+        lower = utility < self.value
         if lower.any():
-            self.lowest, self.value = objective.where(lower, self.lowest), utility.where(lower, self.value)
+            self.value = utility.where(lower, self.value)
             for best, weight in zip(self.best, self.weights, strict=True):
-                th.where(lower[:, None, None], weight.detach(), best, out=best)
+                th.where(lower.view(-1, *[1] * (best.dim() - 1)), weight.detach(), best, out=best)
 
     def descend(self, losses: Tensor) -> None:
         self.optimiser.zero_grad()
@@ -84,11 +84,17 @@ class _Iterates:
 
 
 def gradient_game(game: Game, start: list[Tensor], n_iterations: int, rate: float) -> Solution:
-    """Algorithm 4: the policy takes one gradient step against each best response."""
+    """Algorithm 4: the policy takes one gradient step against each best response.
+
+    On fresh samples the lowest value would be the luckiest, so the rate falls to zero and the last iterate is returned.
+    """
     iterates = _Iterates(game, start, rate)
-    for _ in range(n_iterations):
-        _, _, objective = iterates.play()
-        iterates.descend(objective)
+    for t in range(n_iterations):
+        if game.redraw is not None and t:
+            iterates.game, iterates.value = game.redraw(iterates.weights), iterates.value + math.inf
+            iterates.optimiser.param_groups[0]["lr"] = rate * (1 - t / n_iterations) ** 2
+        _, utility = iterates.play()
+        iterates.descend(utility)
     return Solution(iterates.best, iterates.value)
 
 
@@ -100,15 +106,17 @@ def follow_the_regularised_leader(game: Game, start: list[Tensor], n_iterations:
     iterates = _Iterates(game, start, rate)
     witnesses, suffered = th.zeros_like(game.estimator.points[..., 0]), th.zeros_like(iterates.value)
     for t in range(1, n_iterations + 1):
-        witness, utility, _ = iterates.play()
-        witnesses, suffered = witnesses + witness, suffered + utility
-        assert iterates.stakes is not None
-        regularisation = (game.anchor + ENTROPY / math.sqrt(t)) * iterates.stakes
+        witness, utility = iterates.play()
+        witnesses, suffered = witnesses + witness, suffered + utility.detach()
+        if t == 1:
+            stakes = game.estimator.stakes(witness)
+        regularisation = ENTROPY / math.sqrt(t) * stakes
         for _ in range(LEADER_STEPS):
             outputs = game.policy(iterates.weights)
-            iterates.descend(game.utility(outputs, witnesses / t) + regularisation * game.divergence(outputs))
+            objective = game.utility(outputs, witnesses / t) + regularisation * game.divergence(outputs)
+            iterates.descend(game.by_stage(objective))
     finite = game.estimator.head.n_actions < math.inf
-    regret = (suffered - game.estimator.lowest(witnesses)) / n_iterations if finite else None
+    regret = (suffered - game.by_stage(game.estimator.lowest(witnesses))) / n_iterations if finite else None
     return Solution(iterates.best, iterates.value, regret)
 
 

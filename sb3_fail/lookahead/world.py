@@ -77,9 +77,13 @@ class WorldModel(nn.Module):
     def _bounded(self, change: Tensor) -> Tensor:
         return change.clamp(-self.settings.largest_change, self.settings.largest_change)
 
+    def seen_change(self, rows: Transitions) -> Tensor:
+        """The change in each transition as the networks see it, which is also the memory that it leaves."""
+        return self._bounded(self._change(rows))
+
     def explain(self, rows: Transitions) -> Tensor:
         """The head's outputs for the actions that would explain these transitions."""
-        return self.inverse(th.cat([rows.states, self._bounded(self._change(rows))], -1))
+        return self.inverse(th.cat([rows.states, self.seen_change(rows)], -1))
 
     @th.no_grad()
     def infer_actions(self, rows: Transitions) -> Tensor:

@@ -11,7 +11,6 @@ from sb3_fail.nn.mlp import Mlp
 from sb3_fail.nn.soap import Soap, decaying
 
 LEARNING_RATE, BATCH_SIZE = 1e-2, 256
-DISTILLING_UPDATES = 300
 HELD_OUT_SHARE = 0.2
 
 
@@ -38,7 +37,13 @@ class Student(nn.Module):
 
 
 def distil(
-    network: Mlp, head: StochasticHead, states: Tensor, outputs: Tensor, steps: Tensor, rng: np.random.Generator
+    network: Mlp,
+    head: StochasticHead,
+    states: Tensor,
+    outputs: Tensor,
+    steps: Tensor,
+    n_updates: int,
+    rng: np.random.Generator,
 ) -> float:
     """Train the network to act as ``outputs`` do in the states, which come in random order from these steps.
 
@@ -46,7 +51,7 @@ def distil(
     the worst step. One step is enough to spoil an episode, as when the expert waits and then goes.
     """
     held_out = int(HELD_OUT_SHARE * len(states))
-    Student(network).fit(head.distilling_loss, states[held_out:], outputs[held_out:], DISTILLING_UPDATES, 0.5, rng)
+    Student(network).fit(head.distilling_loss, states[held_out:], outputs[held_out:], n_updates, 0.5, rng)
     if held_out < 2:
         return 0.0
     with th.no_grad():

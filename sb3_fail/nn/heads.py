@@ -96,6 +96,10 @@ class StochasticHead(Head):
         """A last layer's weights, changed so that a new game can move a policy that has become certain."""
 
     @abstractmethod
+    def tempered(self, matrix: Tensor, bias: Tensor, temperature: float) -> list[Tensor]:
+        """A last layer with the same greedy actions, whose samples stray less from them at a temperature below 1."""
+
+    @abstractmethod
     def distilling_loss(self, outputs: Tensor, teacher: Tensor) -> Tensor:
         """How differently the outputs act from a teacher's."""
 
@@ -150,6 +154,9 @@ class Choices(StochasticHead):
 
     def softened(self, last_layer: Tensor) -> Tensor:
         return last_layer / 2
+
+    def tempered(self, matrix: Tensor, bias: Tensor, temperature: float) -> list[Tensor]:
+        return [matrix / temperature, bias / temperature]
 
     def distilling_loss(self, outputs: Tensor, teacher: Tensor) -> Tensor:
         return self.cloning_loss(outputs, self.typical(teacher))
@@ -261,6 +268,10 @@ class SquashedGaussian(Bounded, StochasticHead):
     def softened(self, last_layer: Tensor) -> Tensor:
         mean, log_std = last_layer.chunk(2, -1)
         return th.cat([mean / 2, th.zeros_like(log_std)], -1)
+
+    def tempered(self, matrix: Tensor, bias: Tensor, temperature: float) -> list[Tensor]:
+        mean, log_std = bias.chunk(2, -1)
+        return [matrix, th.cat([mean, log_std + math.log(temperature)], -1)]
 
     def act(self, outputs: Tensor, deterministic: bool) -> Tensor:
         if deterministic:

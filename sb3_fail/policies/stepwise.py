@@ -1,15 +1,14 @@
-"""The policy of the forward algorithms: one network per step."""
+"""The policy of the forward algorithms: one network per step, or per few steps."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch as th
-from torch import nn
 
-from sb3_fail.nn.mlp import in_numpy, run
-from sb3_fail.policies.encoders import to_numpy
+from sb3_fail.nn.heads import StochasticHead
+from sb3_fail.nn.mlp import run
 from sb3_fail.policies.shared import SharedPolicy, State
 
 # If at any step the clock-free network misses more than this share of the variation in actions, users are told.
@@ -17,34 +16,38 @@ WIDE_DISAGREEMENT = 0.5
 
 
 class StepwisePolicy(SharedPolicy):
-    """One network for each of ``horizon`` steps, and a clock-free one that is distilled from them.
+    """One network for each ``span`` of the ``horizon`` steps, and a clock-free one that is distilled from them.
 
     The clock is ``predict``'s state. It is used exactly when ``state`` or ``episode_start`` is given. A call
     with neither acts without it, and returns the state of an episode's second step.
     """
 
     stochastic = True
-    default_arch = (64, 64)
-    default_activation = nn.ReLU
     n_trained: th.Tensor
     disagreement: th.Tensor
 
-    def __init__(self, *args: Any, horizon: int, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, horizon: int, span: int = 1, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.horizon = horizon
-        self.steps = self.new_network(self.rng, horizon)
+        self.horizon, self.span = horizon, span
+        self.steps = self.new_network(self.rng, self.networks_of(range(horizon)).stop)
         self.register_buffer("n_trained", th.zeros(()))
         self.register_buffer("disagreement", th.zeros(()))
         self._warned = False
 
-    def steps_in_numpy(self, n_steps: int) -> list[Callable[[np.ndarray], np.ndarray]]:
-        """The networks of the first steps."""
-        stacked = [to_numpy(weight) for weight in self.steps.select(slice(n_steps))]
-        return [in_numpy(arrays, self.steps.activation) for arrays in zip(*stacked, strict=True)]
+    def networks_of(self, steps: range) -> slice:
+        """The networks that take these steps."""
+        return slice(steps.start // self.span, -(-steps.stop // self.span))
+
+    def tempered(self, weights: Sequence[th.Tensor], temperature: float) -> list[th.Tensor]:
+        """A network's weights, changed to sample at this temperature."""
+        assert isinstance(self.head, StochasticHead)
+        *hidden, matrix, bias = (weight.detach() for weight in weights)
+        return [*hidden, *self.head.tempered(matrix, bias, temperature)]
 
     def at_steps(self, states: th.Tensor, clock: np.ndarray) -> th.Tensor:
         """Outputs for states (n, d) at these steps. The latest trained network stands in for those after it."""
-        steps = np.where(clock < self.horizon, np.minimum(clock, max(int(self.n_trained) - 1, 0)), self.horizon)
+        trained = np.minimum(clock, max(int(self.n_trained) - 1, 0))
+        steps = np.where(clock < self.horizon, trained - trained % self.span, self.horizon)
         if (steps == steps[0]).all():
             return self._at_step(states, int(steps[0]))
         outputs = states.new_empty(len(states), self.head.n_outputs)
@@ -54,7 +57,7 @@ class StepwisePolicy(SharedPolicy):
         return outputs
 
     def _at_step(self, states: th.Tensor, step: int) -> th.Tensor:
-        weights = self.steps.select(step) if step < self.horizon else self.network.weights
+        weights = self.steps.select(step // self.span) if step < self.horizon else self.network.weights
         return run(weights, self.steps.activation.forward, states)
 
     def outputs(self, states: th.Tensor, clock: th.Tensor | None = None) -> th.Tensor:
@@ -65,7 +68,7 @@ class StepwisePolicy(SharedPolicy):
         clock = clock if isinstance(clock, th.Tensor) else th.as_tensor(clock, device=states.device)
         clock = clock.long().reshape(-1) + th.zeros_like(states[:, 0], dtype=th.long)
         steps = th.minimum(clock, self.n_trained.long() - 1).clamp_min(0)
-        weights = [weight.index_select(0, steps) for weight in self.steps.weights]
+        weights = [weight.index_select(0, steps // self.span) for weight in self.steps.weights]
         per_step = run(weights, self.steps.activation, states[:, None])[:, 0]
         return th.where(((clock >= 0) & (clock < self.horizon))[:, None], per_step, clock_free)
 
@@ -92,4 +95,4 @@ class StepwisePolicy(SharedPolicy):
             )
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return super()._get_constructor_parameters() | {"horizon": self.horizon}
+        return super()._get_constructor_parameters() | {"horizon": self.horizon, "span": self.span}

@@ -66,6 +66,11 @@ class Collector:
         return self._observations
 
     @property
+    def steps(self) -> np.ndarray:
+        """The steps that each environment has taken in its episode."""
+        return self._time - self._began
+
+    @property
     def disturbed(self) -> bool:
         """Whether someone else has reset the environments since our last step, as an evaluation on them does."""
         for env, info in self._reset_infos:

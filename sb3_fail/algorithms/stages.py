@@ -1,0 +1,185 @@
+"""The networks of the stages: where each game starts, and whether its solution replaces what the stage has.
+
+A stage's holder is the policy that it has: the guide, or a solution of its own. A challenger has to beat the holder on
+roll-outs that it was not solved on, so a game costs nothing where the holder is right.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch as th
+from torch import Tensor
+
+from sb3_fail.algorithms.step_games import Solved, StepGames, Weights
+from sb3_fail.game import stacks
+from sb3_fail.game.two_samples import Comparison
+from sb3_fail.nn.heads import StochasticHead
+from sb3_fail.policies.stepwise import StepwisePolicy
+
+# A holder is challenged only if the discriminator's value is this many times what chance would give.
+DISTINCT = 1.3
+# This share of the margin that defends the guide defends a stage's own solution.
+OWN_MARGIN = 0.3
+# A margin falls as the root of the held-out probes, and its square is halved by this many.
+HALVING = 6
+
+Logged = dict[str, float]
+
+
+@dataclass
+class Trial:
+    """What the rounds so far have shown of a stage of several steps."""
+
+    holder_value: float = math.inf
+    challenger: Weights = field(default_factory=list)
+    """It plays the next round."""
+
+
+class Stages:
+    """Changes the per-step networks of ``policy``."""
+
+    def __init__(self, policy: StepwisePolicy) -> None:
+        self.policy, self.trial = policy, Trial()
+        #: For each network, whether it is a game's solution. The others follow the guide.
+        self.own = th.zeros(len(policy.steps.weights[0]), dtype=th.bool, device=policy.device)
+        #: The steps that had solutions of their own when the pass began.
+        self.n_inherited = 0
+        #: The score of the last pass's whole episodes.
+        self.score = math.inf
+
+    # Reading and writing
+
+    def weights(self, stages: Sequence[range]) -> Weights:
+        selected = (self.policy.steps.select(self.policy.networks_of(stage)) for stage in stages)
+        return stacks.tied([th.stack(each) for each in zip(*selected, strict=True)])
+
+    def acting(self, stage: range) -> list[Tensor]:
+        """The networks that play a round, from the first step to the end of the stage."""
+        networks = self.policy.networks_of(stage)
+        weights = self.policy.steps.select(slice(networks.stop))
+        if not self.trial.challenger:
+            return weights
+        pairs = zip(weights, stacks.untied(self.trial.challenger), strict=True)
+        return [th.cat([frozen[: networks.start], challenger]) for frozen, challenger in pairs]
+
+    def install(self, stage: range, weights: Weights, own: bool = True) -> None:
+        self.policy.steps.assign(stacks.untied(weights), self.policy.networks_of(stage))
+        self.own[self.policy.networks_of(stage)] = own
+
+    def follow(self, guide: Sequence[Tensor], steps: range, uptake: float = 1.0) -> None:
+        """Move those networks of these steps that have no solution of their own to the guide, or a part of the way."""
+        following = th.arange(len(self.own), device=self.own.device)[self.policy.networks_of(steps)]
+        following = following[~self.own[following]]
+        pairs = zip(self.policy.steps.select(following), guide, strict=True)
+        self.policy.steps.assign([old.lerp(new, uptake) for old, new in pairs], following)
+
+    def adopt(self) -> None:
+        """Take the policy's weights, which have come from elsewhere, as the holders."""
+        pairs = zip(self.policy.steps.weights, self.policy.network.weights, strict=True)
+        self.own = th.stack([(steps != shared).flatten(1).any(1) for steps, shared in pairs]).any(0)
+        self.n_inherited, self.trial, self.score = int(self.policy.n_trained), Trial(), math.inf
+        self.own[self.policy.networks_of(range(self.n_inherited)).stop :] = False
+
+    def after_previous(self, stage: range) -> Weights:
+        """The network before the stage, softened so that a game can move it."""
+        head, networks = self.policy.head, self.policy.networks_of(stage)
+        assert isinstance(head, StochasticHead)
+        *hidden, matrix, bias = self.policy.steps.select(max(networks.start - 1, 0))
+        return self._as_stage([*hidden, head.softened(matrix), head.softened(bias)], stage)
+
+    def _as_stage(self, network: Sequence[Tensor], stage: range) -> Weights:
+        n_networks = len(stage[:: self.policy.span])
+        return stacks.tied([weight.detach().expand(1, n_networks, -1, -1) for weight in network])
+
+    # Training
+
+    def solve(self, games: StepGames, stages: Sequence[range], n_iterations: int, rate: float) -> Logged:
+        """As in the paper: the solutions of equally long stages replace the weights that they started from."""
+        solved = games.solve(stages, self.weights(stages), n_iterations, rate)
+        for index, stage in enumerate(stages):
+            self.install(stage, _pick(solved.weights, index))
+        return {name: float(values.nanmean()) for name, values in solved.logged.items() if not values.isnan().all()}
+
+    def challenge_on_held_out(self, games: StepGames, stage: range, rate: float) -> Logged:
+        """Solve on some of the roll-outs, and let the estimator choose on the others."""
+        holder, logged = self.weights([stage]), {}
+        if games.model is not None and len(stage) == 1:
+            found = games.compare_policy(stage, holder)
+            logged = {"game_value": float(found.value)}
+            if not is_distinct(found):
+                return logged
+        training, held_out = games.split()
+        solved = self._challengers(training, stage, holder, rate)
+        contenders = [holder, solved.weights]
+        if games.guide is not None and self._is_own(stage):
+            contenders.append(
+                self._as_stage(self.policy.tempered(games.guide.weights, games.settings.guide_temperature), stage)
+            )
+        values = held_out.values(stage, stacked := _stacked(contenders))
+        best, n_solved = int(values.argmin()), len(solved.weights[0])
+        n_unseen = 0 if held_out is training else len(held_out.rollouts)
+        margin = self._margin(games, stage) * games.novelty(stage) / (1 + n_unseen / HALVING) ** 0.5
+        if values[best] < (1 - margin) * values[0]:
+            self.install(stage, _pick(stacked, best), own=best <= n_solved)
+        return logged | _lowest(solved)[1]
+
+    def challenge_by_trial(self, games: StepGames, stage: range, rate: float, is_last_round: bool) -> Logged:
+        """The estimator sees one step ahead, so a challenger for several steps has to play them to win."""
+        found, trial = games.compare_play([stage]), self.trial
+        value, played = float(found.value), trial.challenger or self.weights([stage])
+        if trial.challenger and value < (1 - self._margin(games, stage)) * trial.holder_value:
+            self.install(stage, trial.challenger)
+            trial.challenger = []
+        if not trial.challenger:
+            trial.holder_value = value
+        if is_last_round or trial.holder_value <= DISTINCT * found.chance:
+            trial.challenger = []
+            return {"game_value": value}
+        trial.challenger, logged = _lowest(self._challengers(games, stage, played, rate))
+        return logged
+
+    def _challengers(self, games: StepGames, stage: range, near: Weights, rate: float) -> Solved:
+        """A policy that is certain cannot see what else it might do, so the game is also solved from a wide start."""
+        settings = games.settings
+        if games.guide is not None and not (self.trial.challenger or self._is_own(stage)):
+            near = self._as_stage(games.guide.weights, stage)
+        if settings.warm_start == "previous":
+            wide = self.after_previous(stage)
+        else:
+            wide = [*near[:-2], *(th.zeros_like(weight) for weight in near[-2:])]
+        rate *= settings.challenge_pace if settings.guided else 1
+        return games.solve([stage] * 2, _stacked([near, wide]), settings.n_iterations, rate)
+
+    def _is_own(self, stage: range) -> bool:
+        return bool(self.own[self.policy.networks_of(stage)].any())
+
+    def _margin(self, games: StepGames, stage: range) -> float:
+        return games.settings.margin * (OWN_MARGIN if self._is_own(stage) else 1)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"own": self.own, "n_inherited": self.n_inherited, "score": self.score, "trial": vars(self.trial)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, trial=Trial(**state["trial"]))
+
+
+def is_distinct(found: Comparison) -> Tensor:
+    """(S,): whether the learner can be told from the expert."""
+    return found.value > DISTINCT * found.chance
+
+
+def _stacked(parts: Sequence[Weights]) -> Weights:
+    return [th.cat(each) for each in zip(*parts, strict=True)]
+
+
+def _pick(weights: Weights, index: int) -> Weights:
+    return [weight[index : index + 1] for weight in weights]
+
+
+def _lowest(solved: Solved) -> tuple[Weights, Logged]:
+    """The solution with the lowest value, and what to log of it."""
+    index = int(solved.logged["game_value"].nan_to_num(math.inf).argmin())
+    logged = {name: float(values[index]) for name, values in solved.logged.items() if not values[index].isnan()}
+    return _pick(solved.weights, index), logged
