@@ -1,5 +1,7 @@
 """Tiny tasks with known experts, for the tests and the theory benchmarks. Importing this registers them."""
 
+from typing import ClassVar
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -173,7 +175,45 @@ class Ridge(Toy):
         return 1 + int(np.clip(np.round((ahead - observation[0]) / cls.STRIDE), -1, 1))
 
 
+class Wheel(Toy):
+    """Spin a wheel up from rest, and keep it turning. It observes the cosine and sine of its angle, and its speed.
+
+    It stays at rest unless it is pushed, and it bursts, which ends the episode, if it turns too fast.
+    """
+
+    SPEED, BURST, PIXELS, dt = 3.0, 3.8, 48, 0.1
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 10}
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (3,)), spaces.Box(-1, 1, (1,))
+
+    def __init__(self, render_mode=None, inertia=1.0):
+        self.render_mode, self.inertia, self.n_rendered = render_mode, inertia, 0
+
+    def _start(self):
+        self.angle, self.speed = self.np_random.uniform(-0.2, 0.2), 0.0
+
+    def _move(self, action):
+        self.speed += self.dt * (8 * float(action[0]) - self.speed) / self.inertia
+        self.angle += self.dt * self.speed
+        return 1 - min(abs(self.speed / self.SPEED - 1), 1), abs(self.speed) > self.BURST
+
+    def _observe(self):
+        return np.float32([np.cos(self.angle), np.sin(self.angle), self.speed])
+
+    def render(self):
+        self.n_rendered += 1
+        x, y = np.meshgrid(*[np.linspace(-1.6, 1.6, self.PIXELS)] * 2)
+        spot = np.exp(-((x - np.cos(self.angle)) ** 2 + (y - np.sin(self.angle)) ** 2) / 0.15)
+        hub = np.exp(-(x**2 + y**2) / 0.1)
+        return (30 + 170 * np.stack([spot, (spot + hub) / 2, hub], -1)).astype(np.uint8)
+
+    @classmethod
+    def expert(cls, observation):
+        """It goes faster downhill, so that its speed varies."""
+        return np.float32(np.clip([0.4 + (cls.SPEED + 0.4 * observation[1] - observation[2]) / 2], -1, 1))
+
+
 gym.register("toys/Point-v0", Point, max_episode_steps=6)
 gym.register("toys/SlipperyGrid-v0", SlipperyGrid, max_episode_steps=12)
 gym.register("toys/Timetable-v0", Timetable, max_episode_steps=len(Timetable.SYMBOLS))
 gym.register("toys/Ridge-v0", Ridge, max_episode_steps=20)
+gym.register("toys/Wheel-v0", Wheel, max_episode_steps=120)

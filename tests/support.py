@@ -10,12 +10,14 @@ from sb3_fail import FAIL, IFAIL, Demonstrations, FAILStar, LookaheadFAIL
 from sb3_fail.evaluation import play_floor
 from sb3_fail.rollouts.playing import play
 
-POINT = "toys/Point-v0"
+POINT, WHEEL = "toys/Point-v0", "toys/Wheel-v0"
 BUDGET = 300
 # Most tests are about plumbing, for which a few updates of small networks do.
 LITTLE_LEARNER = {"round_steps": 40, "model_updates": 3, "policy_updates": 2, "model_width": 16, "n_paths": 8}
 LITTLE_GAMES = {"n_iterations": 3, "steady_updates": 2, "fading_updates": 2, "distilling_updates": 3}
 LITTLE_EFFORT = {LookaheadFAIL: LITTLE_LEARNER} | dict.fromkeys([FAIL, FAILStar, IFAIL], LITTLE_LEARNER | LITTLE_GAMES)
+# Enough for LookaheadFAIL to learn the toys.
+QUICK = {"model_width": 48, "model_depth": 2, "model_updates": 40, "policy_updates": 25, "n_paths": 32}
 every_algorithm = pytest.mark.parametrize("algorithm", [FAIL, FAILStar, IFAIL, LookaheadFAIL])
 forward_algorithms = pytest.mark.parametrize("algorithm", [FAIL, FAILStar, IFAIL])
 

@@ -17,12 +17,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_fail
 from benchmarks.toys import Point
-from sb3_fail import FAIL, IFAIL, Demonstrations, LookaheadFAIL
-from sb3_fail.cli import main
+from sb3_fail import FAIL, IFAIL, Demonstrations, LookaheadFAIL, cli
 from sb3_fail.cli.film import film
 from sb3_fail.cli.runs import Run
-from sb3_fail.evaluation import evaluate
-from tests.support import LITTLE_EFFORT, POINT, build, point_expert, record, vec_env
+from tests.support import LITTLE_EFFORT, POINT, QUICK, build, record, vec_env
 
 ENV, EXPERT = f"benchmarks.toys:{POINT}", "tests.support:point_expert"
 ROOT = os.getcwd()
@@ -56,6 +54,12 @@ def table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = [f"{n};{x};{y};1" for n, episode in enumerate(record().episodes) for x, y in episode]
     (tmp_path / "mine.csv").write_text("\n".join(["Episode;$x^$;y;reward", *rows]))
+
+
+def main(words):
+    """The exit status, but for the verdict on the policy, which most of these runs are too short to train."""
+    status = cli.main(words)
+    return 0 if status == cli.NOT_IMITATED else status
 
 
 def train(*more, env=ENV):
@@ -382,10 +386,11 @@ def test_an_interrupted_or_killed_run_resumes(number, status, tmp_path):
     assert FAIL.load("run/model").policy.n_trained == 6
 
 
-def test_the_distance_tells_the_expert_from_an_idler_without_rewards():
-    demos, env = record(n_episodes=30), vec_env(reward_scale=0)
-    expert, idler = (evaluate(policy, env, demos, 30) for policy in (point_expert, lambda _: np.float32([5, -2])))
-    assert len(expert.learner) == len(expert.expert) == 7
-    assert expert.learner.mean() == pytest.approx(expert.expert.mean(), rel=0.3)
-    assert idler.learner[-1] > 1 > 100 * expert.learner[-1]
-    assert evaluate(point_expert, env, demos[:1]).expert is None
+@pytest.mark.full_effort
+def test_the_exit_status_says_whether_the_expert_was_imitated(capsys):
+    command = ["train", ENV, "-d", "mine.csv", "-o", "run", "--episodes", "30", "-a", "LookaheadFAIL"]
+    assert cli.main([*command, "--steps", "1", "--options", json.dumps(QUICK)]) == 3
+    assert cli.main(["eval", "run"]) == 3
+    assert "Not imitated" in capsys.readouterr().out
+    assert cli.main([*command, "--steps", "1500", "--resume"]) == cli.main(["eval", "run"]) == 0
+    assert "Imitated: the score is" in capsys.readouterr().out

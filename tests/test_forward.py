@@ -10,6 +10,7 @@ from sb3_fail.algorithms import plans
 from sb3_fail.common.buffers import PropensityBuffer
 from sb3_fail.common.forward_settings import ForwardSettings
 from sb3_fail.common.states import States
+from sb3_fail.common.target import with_endings
 from sb3_fail.discriminators import MMD, Discriminator
 from sb3_fail.experience.transitions import Transitions
 from sb3_fail.policies.encoders import Encoder
@@ -174,7 +175,7 @@ def test_the_clock_travels_in_the_state():
 def test_a_terminated_demonstration_stays_in_place_and_a_cut_one_is_missing(terminated, can_terminate, expected):
     demos = Demonstrations([np.arange(n, dtype=np.float32)[:, None] for n in (9, 6, 3)], terminated)
     states = States(Encoder(gym.spaces.Box(0, 9, (1,)), False, None, {}), th.device("cpu"))
-    episodes = states.of_episodes(demos, 6, can_terminate)
+    episodes = states.of_episodes(with_endings(demos, 6, can_terminate), 6)
     last = episodes.at(th.tensor([5]), 10, np.random.default_rng(0))
     assert last.rows.terminated[0].tolist() == expected
     assert last.rows.next_states.flatten().tolist() == [6, 5, 2]

@@ -54,7 +54,7 @@ class InPasses(Guided):
         self.rollout_buffer.reset()
 
     def _on_step(self, *args: Any) -> bool:
-        self.plan.n_steps += self.n_envs
+        self.plan.n_steps += 0 if self._warm_up_left else self.n_envs
         return super()._on_step(*args)
 
     # The plan
@@ -158,12 +158,15 @@ class InPasses(Guided):
         elif settings.stage_steps and cheapest <= plan.end - plan.start:
             reserve = max(reserve, cheapest)
         last = plan.end - (reserve if reserve >= cheapest else 0)
-        n_least = min(LEAST_GUIDE_SHARE * plan.end, settings.shortest_rehearsal)
+        n_least = (
+            min(LEAST_GUIDE_SHARE * plan.end, settings.shortest_rehearsal),
+            settings.plateau_horizons * self._horizon,
+        )
         while self.rounds.n_played or plan.n_steps < last:
-            if not self.rounds.n_played and plan.end - plan.n_steps >= cheapest and self._guide_has_converged(n_least):
+            if not self.rounds.n_played and plan.end - plan.n_steps >= cheapest and self._has_converged(*n_least):
                 break
             n_left = min(last - plan.n_steps, self._total_timesteps - self.num_timesteps)
-            if self.collector.stopped or not self._rehearse_a_round(n_left, callback):
+            if self.collector.stopped or not self._play_a_round(n_left, callback):
                 return False
             self._follow_guide()
             self._count_update()

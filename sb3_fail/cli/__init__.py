@@ -15,7 +15,7 @@ import gymnasium as gym
 from sb3_fail.cli.arguments import make_parser
 from sb3_fail.cli.terminal import TextOnly, show_warning
 
-FAILED, INTERRUPTED = 1, 130
+FAILED, NOT_IMITATED, INTERRUPTED = 1, 3, 130
 # The errors by which bad input is refused.
 REFUSALS = ValueError, OSError, ImportError, gym.error.Error
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_fail.cli import inputs
+from sb3_fail.cli import NOT_IMITATED, inputs
 from sb3_fail.cli.film import film
 from sb3_fail.cli.runs import Run
 from sb3_fail.common.task import step_seconds
@@ -22,7 +22,7 @@ STEPS, FEWEST_EPISODES, MOST_EPISODES = 10_000, 10, 100
 SEED_OFFSET = 1_000_000
 
 
-def run(args: Namespace) -> None:
+def run(args: Namespace) -> int:
     for path in args.plot, args.film:
         inputs.refuse_to_replace(path, args.overwrite)
     file = inputs.open_checkpoint(args.run)
@@ -39,7 +39,7 @@ def run(args: Namespace) -> None:
             dt = getattr(model, "dt", None) or step_seconds(env)
             film(model, filmed, _seed(args), dt, demos, args.film)
         print(f"Video: {args.film}")
-    summarise(model, env, given, args, args.plot)
+    return summarise(model, env, given, args, args.plot)
 
 
 def _environment(args: Namespace) -> tuple[str, dict[str, Any]]:
@@ -62,23 +62,26 @@ def _seed(args: Namespace) -> int:
     return (args.seed or 0) + SEED_OFFSET
 
 
-def summarise(model: Any, env: Any, demos: Demonstrations | None, args: Namespace, plot: Path | None) -> None:
+def summarise(model: Any, env: Any, demos: Demonstrations | None, args: Namespace, plot: Path | None) -> int:
+    """Print the verdict and the returns, and draw the report. Returns the exit status."""
     n_episodes = args.episodes or int(np.clip(STEPS // model.horizon, FEWEST_EPISODES, MOST_EPISODES))
     seed, demos = _seed(args), demos or model.demonstrations
     if demos is None and getattr(model, "expert", None) is not None:
         demos = Demonstrations.record(model.expert, env, n_episodes, seed + n_episodes)
     if demos is None:
         _print_returns(play(model, env, n_episodes, seed), play_floor(env, n_episodes, seed), None)
-        print("Pass --demonstrations for the distance to the expert, and for a plot.")
-        return
+        print("Pass --demonstrations for a verdict, and for a plot.")
+        return 0
     evaluation = evaluate(model, env, demos, n_episodes, seed)
-    _print_returns(evaluation.played, play_floor(env, n_episodes, seed), demos.metadata.get("expert_return"))
+    print(evaluation.verdict)
+    _print_returns(evaluation.played, evaluation.floor, demos.metadata.get("expert_return"))
     held_out = "unknown from one episode" if evaluation.expert is None else f"{np.nanmean(evaluation.expert):.3f}"
     print(f"Distance to the demonstrations: learner {np.nanmean(evaluation.learner):.3f}, held-out expert {held_out}")
     if plot is not None:
         with atomic_write(plot) as file:
             report(evaluation, model.history).savefig(file, format=plot.suffix[1:] or "png")
         print(f"Plots: {plot}")
+    return 0 if evaluation.imitated else NOT_IMITATED
 
 
 def _print_returns(played: Played, floor: Played, expert: float | None) -> None:
@@ -88,6 +91,6 @@ def _print_returns(played: Played, floor: Played, expert: float | None) -> None:
         f"Mean return of {len(played.episodes)} episodes: learner {learner:.2f}, expert {recorded}, floor {lowest:.2f}"
     )
     if expert is not None and expert > lowest:
-        print(f"Score, from 0 at the floor to 1 at the expert: {(learner - lowest) / (expert - lowest):.2f}")
+        print(f"The return, from 0 at the floor to 1 at the expert: {(learner - lowest) / (expert - lowest):.2f}")
     if played.successes is not None:
         print(f"Success rate: {played.successes.mean():.0%}")

@@ -11,7 +11,7 @@ CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud
 # A log gets a line after this many seconds or this share of the budget, whichever comes first.
 LINE_SECONDS, LINE_SHARE = 10, 0.1
 # The logged values that progress shows, each as it last was.
-SHOWN = "distance", "game_value"
+SHOWN = "score", "game_value"
 
 
 def escaped(text: str) -> str:

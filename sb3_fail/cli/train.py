@@ -59,8 +59,7 @@ def _train(folder: Run, settings: dict[str, Any], model: Any, args: Namespace) -
         print("Interrupted.", advice if watcher.has_saved else "The older run is kept.")
         return INTERRUPTED
     env = inputs.make_env(settings["env"], settings["env_kwargs"], horizon=model.horizon)
-    summarise(model, env, None, args, folder.plot)
-    return 0
+    return summarise(model, env, None, args, folder.plot)
 
 
 def _begin(args: Namespace) -> tuple[dict[str, Any], Any]:
@@ -69,7 +68,9 @@ def _begin(args: Namespace) -> tuple[dict[str, Any], Any]:
     settings |= dict.fromkeys(RENEWABLE) | {"n_envs": 1} | _renewed(args)
     settings |= {"options": options, "demonstrations": demos and _digest(demos)}
     env = inputs.make_env(args.env, settings["env_kwargs"], settings["n_envs"])
-    name = args.algorithm or _suitable(choose_horizon(options.get("horizon"), env, demos), demos, args.expert)
+    name = args.algorithm or _suitable(
+        choose_horizon(options.get("horizon"), env, demos, options.get("dt")), demos, args.expert
+    )
     policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
     expert = _expert(name, settings, args.allow_pickle)
     try:

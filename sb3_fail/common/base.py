@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +19,9 @@ from sb3_fail.common.expert import WithExpert
 from sb3_fail.common.logs import Logged
 from sb3_fail.common.states import States
 from sb3_fail.common.threads import limited_threads
+from sb3_fail.demonstrations.timing import check_positive
 from sb3_fail.experience.batches import Episode, take
+from sb3_fail.experience.transitions import Transitions
 from sb3_fail.nn.mlp import Mlp, in_numpy
 from sb3_fail.policies.design import Design
 from sb3_fail.policies.encoders import Scaler, apply_features, to_numpy
@@ -39,6 +42,8 @@ class ObservationImitation(WithExpert, Logged):
     :param demonstrations: anything that ``Demonstrations.load`` takes. By default, the set bundled for the environment.
     :param horizon: the number of actions in a full episode. By default the environment's time limit, or if it has
         none, the length of the longest demonstration.
+    :param dt: the seconds that a step lasts, for recordings that have times. By default the environment's ``dt``, or
+        else one frame of its rendering.
     :param features: from one observation to the vector in which learner and expert are compared.
     :param check_resets: whether to refuse demonstrations that begin where the environment does not.
     :param n_threads: for PyTorch and NumPy during ``learn``. By default one, unless you have set PyTorch's own.
@@ -46,8 +51,8 @@ class ObservationImitation(WithExpert, Logged):
     """
 
     policy: SharedPolicy
-    _training_parts: tuple[str, ...] = ("learner", "_feature_scaler")
-    _transient: tuple[str, ...] = ("_collector", "_states", "_witness", "_prepared")
+    _training_parts: tuple[str, ...] = ("learner", "_feature_scaler", "_recovery")
+    _transient: tuple[str, ...] = ("_collector", "_states", "_witness", "_target")
 
     def __init__(
         self,
@@ -56,6 +61,7 @@ class ObservationImitation(WithExpert, Logged):
         demonstrations: Any = None,
         *,
         horizon: int | None = None,
+        dt: float | None = None,
         features: Callable[[Any], Any] | None = None,
         check_resets: bool = True,
         n_threads: int | None = None,
@@ -82,7 +88,7 @@ class ObservationImitation(WithExpert, Logged):
         )
         self._init_expert(demonstrations)
         self.horizon, self.features, self.check_resets, self.n_threads = horizon, features, check_resets, n_threads
-        self.history, self._n_features = [], 0
+        self.dt, self.history, self._n_features = dt, [], 0
         self._policy_design: Design | None = None
         self._rng: np.random.Generator = None  # type: ignore[assignment]
         self._normalisation: Normalisation | None = None
@@ -99,6 +105,7 @@ class ObservationImitation(WithExpert, Logged):
     def _setup_model(self) -> None:
         """Runs after construction and after loading, so settings are checked here."""
         self._setup_lr_schedule()
+        self.dt = None if self.dt is None else check_positive("dt", self.dt)
         self.n_threads = None if self.n_threads is None else check_count("n_threads", self.n_threads)
         if self._rng is None:
             self.set_random_seed(self.seed)
@@ -108,7 +115,7 @@ class ObservationImitation(WithExpert, Logged):
             super().set_random_seed(None if self.seed is None else (self.seed + self.num_timesteps) % 2**31)
         if self.demonstrations is not None:
             self.demonstrations = self._conform(self.demonstrations)
-        self.horizon = task.choose_horizon(self.horizon, self.env, self.demonstrations)
+        self.horizon = task.choose_horizon(self.horizon, self.env, self.demonstrations, self.dt)
         # Loading overwrites these initial weights, and must leave the training generator where it was.
         rng = np.random.default_rng(self._rng.integers(2**31) if not self._scaled else self.seed)
         self.policy = self._make_policy(rng).to(self.device)
@@ -176,9 +183,9 @@ class ObservationImitation(WithExpert, Logged):
             self._setup_training(self._rng)
         self._adopt_policy()
 
+    @abstractmethod
     def _adopt_policy(self) -> None:
         """Let training go on from the policy's present weights."""
-        self.learner.network.assign(self.policy.network.weights)
 
     # Learning
 
@@ -209,7 +216,9 @@ class ObservationImitation(WithExpert, Logged):
             callback = self._begin(budget, callback, log_name, reset_num_timesteps, progress_bar)
             total_timesteps, self._log_interval = self._total_timesteps, log_interval
             callback.on_training_start(locals(), globals())
-            self._run(callback)
+            if self._warm_up():
+                self._run(callback)
+            self._warn_of_unrecovered()
             callback.on_training_end()
         return self
 
@@ -219,7 +228,9 @@ class ObservationImitation(WithExpert, Logged):
         self._prepare_expert()
         if (limit := time_limit(self.env)) is not None and limit < self._horizon:
             raise ValueError(f"The horizon is {self.horizon}, but the environment stops episodes after {limit} steps.")
-        budget = self._plan(budget, restart)
+        owed = self._warm_up_left * self.n_envs
+        planned = self._plan(None if budget is None else max(budget - owed, 0), restart)
+        budget = planned + owed if budget is None else budget
         if restart:
             self._restart_counts(log_name)
         # SB3 resets the environments on a restart, which would end the episodes under way, or with no last observation.
@@ -228,6 +239,34 @@ class ObservationImitation(WithExpert, Logged):
         self.collector.attach(partial(self._on_step, callback), callback)
         self.collector.stopped = budget == 0
         return callback
+
+    @property
+    def _warm_up_left(self) -> int:
+        """The vector steps of random play that are still needed before the recording can be read."""
+        recovery = self._recovery.recovery
+        if recovery is None or recovery.n_studied:
+            return 0
+        return max(math.ceil(recovery.n_warm_up / self.n_envs) - len(self.collector.pending), 1)
+
+    def _warm_up(self) -> bool:
+        """Play at random until the recording can be read, if it needs that. Returns whether it can."""
+        head, decode, collector = self.policy.head, self.policy.decode, self.collector
+
+        def at_random(*_: Any) -> tuple[np.ndarray, np.ndarray]:
+            actions = head.uniform(self.n_envs, self._rng)
+            return actions, decode(actions)
+
+        while self._warm_up_left:
+            if not collector.run_steps(len(collector.pending) + self._warm_up_left, at_random):
+                return False
+            rows = self._transitions(collector.drain())
+            if not self._warm_up_left:
+                self._use_warm_up(rows)
+        return True
+
+    @abstractmethod
+    def _use_warm_up(self, rows: Transitions) -> None:
+        """Learn from that play too."""
 
     @abstractmethod
     def _plan(self, budget: int | None, restart: bool) -> int:
@@ -253,5 +292,7 @@ class ObservationImitation(WithExpert, Logged):
         self.num_timesteps += self.n_envs
         if any_done:
             self._update_info_buffer(step["infos"], step["dones"])
+        if (recovery := self._recovery.recovery) is not None:
+            recovery.watch(self.env, step["new_obs"], step["dones"])
         callback.update_locals(step)
         return bool(callback.on_step()) and self.num_timesteps < self._total_timesteps

@@ -1,5 +1,6 @@
-"""An algorithm's dealings with its demonstrations: finding them, checking them, and encoding them."""
+"""An algorithm's dealings with its demonstrations: finding them, checking them, and keeping up with what they show."""
 
+import warnings
 import zlib
 from typing import Any
 
@@ -7,14 +8,36 @@ import numpy as np
 
 from sb3_fail.common import task
 from sb3_fail.common.checkpoints import Checkpointed
-from sb3_fail.common.states import States, within_horizon
+from sb3_fail.common.states import States
+from sb3_fail.common.target import Target
 from sb3_fail.demonstrations import Demonstrations, checks
 from sb3_fail.demonstrations.bundled import bundled_for
 from sb3_fail.experience.batches import Episode, parts
 from sb3_fail.experience.transitions import Transitions
 from sb3_fail.lookahead.learner import Learner
 from sb3_fail.lookahead.witness import Witness
+from sb3_fail.lookahead.yardstick import Yardstick
+from sb3_fail.recovery import Recovery, recovery_for
 from sb3_fail.rollouts.collector import Collected
+
+
+class RecoverySlot:
+    """A training part whose recovery can be built only once there is an environment. Until then it holds the state."""
+
+    def __init__(self) -> None:
+        self.recovery: Recovery | None = None
+        self.state: dict[str, Any] = {}
+
+    def fill(self, recovery: Recovery | None, resume: bool) -> None:
+        if recovery is not None and resume and (state := self.state_dict()):
+            recovery.load_state_dict(state)
+        self.recovery, self.state = recovery, {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.state if self.recovery is None else self.recovery.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.recovery, self.state = None, state
 
 
 class WithExpert(Checkpointed):
@@ -22,11 +45,15 @@ class WithExpert(Checkpointed):
 
     learner: Learner
     horizon: int | None
+    dt: float | None
     check_resets: bool
     _states: States
+    _rng: np.random.Generator
+    #: Whether the policy knows the step. It can then wait, and has no use for clips.
+    _has_clock = True
 
     def _init_expert(self, demonstrations: Any) -> None:
-        self.demonstrations = demonstrations
+        self.demonstrations, self._recovery = demonstrations, RecoverySlot()
         # Whether the scale is fixed, and whether the policy's came with weights that were set.
         self._scaled = self._scale_adopted = False
         self._demonstrations_left_out = False
@@ -34,8 +61,8 @@ class WithExpert(Checkpointed):
         self._forget_expert()
 
     def _forget_expert(self) -> None:
+        self._target: Target | None = None
         self._witness: Witness | None = None
-        self._prepared: Demonstrations | None = None
 
     @property
     def _horizon(self) -> int:
@@ -50,22 +77,36 @@ class WithExpert(Checkpointed):
         assert self._witness is not None
         return self._witness
 
+    @property
+    def _yardstick(self) -> Yardstick:
+        return Yardstick(self.witness.expert, self.witness.view, self._horizon, self.witness.timed)
+
+    @property
+    def _skips_flaws(self) -> bool:
+        return False
+
     def _conform(self, source: Any) -> Demonstrations:
-        return checks.conform(Demonstrations.load(source), self.observation_space)
+        demos = checks.conform(Demonstrations.load(source), self.observation_space)
+        if demos.clips and self._has_clock:
+            raise ValueError(f"{type(self).__name__} matches each step, and clips have none. Use LookaheadFAIL.")
+        return demos
 
     def _prepare_expert(self) -> None:
         """Find and check the demonstrations, unless that is done, and take the scale from the first ones."""
         assert self.env is not None
-        if self._prepared is not None and self.demonstrations is self._prepared:
+        if self._target is not None and self.demonstrations is self._target.recording:
             return
         demos = self._conform(self._bundled() if self.demonstrations is None else self.demonstrations)
-        task.check_fit(demos, self.env, self._horizon, self.check_resets)
-        self.demonstrations = self._prepared = demos
-        if not self._scaled:
-            self._fit_scale(within_horizon(demos, self._horizon))
-        self._encode_expert()
-        before, self._checksum = self._checksum, _checksum(demos)
-        if before not in (None, self._checksum):
+        dt = self.dt or task.step_seconds(self.env)
+        task.check_fit(demos, self.env, self._horizon, self.check_resets, dt)
+        recovery, checksum = recovery_for(demos, self.observation_space, dt), _checksum(demos)
+        is_new = self._checksum not in (None, checksum)
+        self._recovery.fill(recovery, resume=not is_new)
+        self.demonstrations, self._checksum = demos, checksum
+        self._target = Target(demos, recovery, dt, self._horizon, self._skips_flaws)
+        if self._target.is_ready:
+            self._encode_expert()
+        if is_new:
             self._on_new_expert()
 
     def _bundled(self) -> Demonstrations:
@@ -89,23 +130,35 @@ class WithExpert(Checkpointed):
         self._scaled = True
 
     def _encode_expert(self) -> None:
-        assert self._prepared is not None
-        expert = self._states.of_episodes(self._prepared, self._horizon, bool(self.learner.world.can_terminate))
-        self._witness = Witness(expert, self._states.view(expert), self._horizon)
+        assert self._target is not None
+        demos = self._target.demonstrations(bool(self.learner.world.can_terminate))
+        if not self._scaled:
+            self._fit_scale(self._target.to_scale_by(demos))
+        yardstick = self._target.yardstick(demos, self._states)
+        self._witness = Witness(yardstick.expert, yardstick.view, self._horizon, yardstick.timed)
 
     def _transitions(self, collected: Collected) -> Transitions:
-        """Encode what was collected. The first termination changes how short demonstrations are understood."""
-        rows, can_terminate = self._states.of_play(collected), self.learner.world.can_terminate
-        if collected.terminated.any() and not can_terminate:
-            can_terminate.fill_(True)
-            if self._prepared is not None:
-                self._encode_expert()
-        return rows
+        """Encode what was collected. It may change how the recording is read, or how its short episodes are taken."""
+        can_terminate, recovery = self.learner.world.can_terminate, self._recovery.recovery
+        is_news = bool(collected.terminated.any() and not can_terminate)
+        can_terminate |= is_news
+        is_news |= recovery is not None and recovery.study(collected.pieces(), self._rng)
+        if is_news and self._target is not None and self._target.is_ready:
+            self._encode_expert()
+        return self._states.of_play(collected)
+
+    def _warn_of_unrecovered(self) -> None:
+        if self._target is not None and (unrecovered := self._target.unrecovered()):
+            warnings.warn(
+                f"The observation's coordinates {unrecovered} cannot be read off the recording reliably, so the "
+                "learner was hardly asked to match them.",
+                stacklevel=3,
+            )
 
 
 def _checksum(demos: Demonstrations) -> int:
-    checksum = 0
-    for episode in demos.episodes:
-        for array in parts(episode).values():
+    checksum = zlib.crc32(repr((demos.coordinates, demos.clips, demos.times is None)).encode())
+    for arrays in (*demos.episodes, *(demos.times or ())):
+        for array in parts(arrays).values():
             checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
     return checksum

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_fail.demonstrations import Demonstrations, checks
+from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.experience.batches import Episode, concatenate, take
 from sb3_fail.experience.transitions import Episodes, Transitions
 from sb3_fail.lookahead.view import View
@@ -58,14 +58,12 @@ class States:
         )
         return Transitions(states, actions, states.new_full(steps.shape, math.nan), next_states, steps, terminated)
 
-    def of_episodes(self, demos: Demonstrations, horizon: int, can_terminate: bool) -> Episodes:
-        """Whole episodes, as transitions without actions."""
+    def of_episodes(self, demos: Demonstrations, horizon: int) -> Episodes:
+        """Episodes whose endings are known, as transitions without actions."""
+        assert demos.terminated is not None
         lengths = np.minimum(demos.lengths, horizon)
-        if demos.terminated is None:
-            ended = checks.presumed_terminated(lengths, horizon, can_terminate)
-        else:
-            ended = demos.terminated & (lengths < horizon)
-        states = self(within_horizon(demos, horizon))
+        ended = demos.terminated & (lengths < horizon)
+        states = self(concatenate([take(episode, slice(horizon + 1)) for episode in demos.episodes]))
         episode = np.repeat(np.arange(len(demos)), lengths)
         rows = np.arange(len(episode)) + episode
         steps = rows - (np.cumsum(lengths + 1) - lengths - 1)[episode]
@@ -73,8 +71,3 @@ class States:
         nothing = states.new_empty(len(rows), 0)
         flags = (th.as_tensor(column, device=states.device) for column in (steps, terminated))
         return Episodes(Transitions(states[rows], nothing, nothing, states[rows + 1], *flags))
-
-
-def within_horizon(demos: Demonstrations, horizon: int) -> Episode:
-    """Every observation up to the horizon, in one batch."""
-    return concatenate([take(episode, slice(horizon + 1)) for episode in demos.episodes])

@@ -17,12 +17,14 @@ from sb3_fail.settings import check_count
 N_RESETS = 64
 
 
-def choose_horizon(given: Any, env: VecEnv | None, demos: Demonstrations | None) -> int | None:
-    """The one that is given, or the environment's time limit, or the length of the longest demonstration."""
+def choose_horizon(given: Any, env: VecEnv | None, demos: Demonstrations | None, dt: float | None = None) -> int | None:
+    """The one that is given, or the environment's time limit, or the steps in the longest whole demonstration."""
     if given is not None:
         return check_count("horizon", given)
-    limit = None if env is None else time_limit(env)
-    return limit or (None if demos is None else int(demos.lengths.max()))
+    if (limit := None if env is None else time_limit(env)) or demos is None or demos.clips:
+        return limit
+    dt = dt or (None if env is None else step_seconds(env))
+    return int((demos if dt is None else resample(demos, dt)).lengths.max())
 
 
 def step_seconds(env: VecEnv) -> float | None:
@@ -46,6 +48,10 @@ def check_fit(
         collector = Collector(env, 1)
         return concatenate([collector.reset() for _ in range(0, N_RESETS, env.num_envs)])
 
+    if demos.video and attribute(env, "render_mode") != "rgb_array":
+        raise ValueError(
+            'To learn from a video, the learner has to film itself. Make the environment with render_mode="rgb_array".'
+        )
     # What the environment itself produced is in bounds, whatever its space declares.
     recorded_here = "versions" in demos.metadata and demos.metadata.get("env_id") == getattr(env_spec(env), "id", None)
     if not recorded_here:

@@ -17,6 +17,13 @@ MAX_STEPS_PER_ROW = 200
 STEPS_PER_ROW = "steps_per_recorded_row"
 
 
+def steps_per_row(demos: Demonstrations, dt: float | None) -> float:
+    """The mean number of the environment's steps from one recorded row to the next."""
+    if demos.times is None or dt is None:
+        return 1.0
+    return float(sum(times[-1] for times in demos.times) / demos.lengths.sum() / dt)
+
+
 def resample(demos: Demonstrations, dt: float) -> Demonstrations:
     """The demonstrations with a row every ``dt`` seconds and no ``times``. Those that have none stay as they are.
 
@@ -25,7 +32,7 @@ def resample(demos: Demonstrations, dt: float) -> Demonstrations:
     if demos.times is None:
         return demos
     dt = check_positive("dt", dt)
-    spacing = sum(times[-1] for times in demos.times) / demos.lengths.sum() / dt
+    spacing = steps_per_row(demos, dt)
     if spacing > MAX_STEPS_PER_ROW:
         raise ValueError(
             f"The rows are {spacing * dt:g} s apart, which is {spacing:.0f} steps of {dt:g} s, and the limit is "
@@ -42,13 +49,13 @@ def resample(demos: Demonstrations, dt: float) -> Demonstrations:
     check_size(sum(n_steps) * count_bytes(demos.episodes[0]) // count_rows(demos.episodes[0]))
     kept = np.flatnonzero(n_steps)
     episodes = [
-        map_parts(partial(_at_steps, demos.times[number] / dt, n_steps[number]), demos.episodes[number])
+        map_parts(partial(at_steps, demos.times[number] / dt, n_steps[number]), demos.episodes[number])
         for number in kept
     ]
     return demos[kept].replace(episodes=episodes, times=None, metadata=demos.metadata | {STEPS_PER_ROW: spacing})
 
 
-def _at_steps(recorded: np.ndarray, n_steps: int, rows: np.ndarray) -> np.ndarray:
+def at_steps(recorded: np.ndarray, n_steps: int, rows: np.ndarray) -> np.ndarray:
     """``rows`` at the steps 0 to ``n_steps``, given the times at which they were ``recorded``, in steps."""
     from scipy.interpolate import CubicSpline
 

@@ -114,8 +114,6 @@ def check_horizon(demos: Demonstrations, horizon: int) -> None:
     if demos.clips:
         return
     lengths = demos.lengths
-    # A resampled recording may have lost its last rows, and each of them stood for several steps.
-    forgiven = max(1, timing.DROPOUT_INTERVALS * demos.metadata.get(STEPS_PER_ROW, 0))
     longest = lengths == lengths.max()
     if demos.terminated is None:
         # Several episodes of one length are the mark of a time limit.
@@ -127,19 +125,24 @@ def check_horizon(demos: Demonstrations, horizon: int) -> None:
         f"{lengths.max()}. If these are pieces of longer episodes, pass clips=True to Demonstrations.load. "
         "If the task itself ended them, pass terminated=True."
     )
-    if lengths.max() < horizon - forgiven and not may_have_terminated:
+    if lengths.max() < horizon - _forgiven(demos) and not may_have_terminated:
         raise ValueError(f"{problem} If the task is meant to last no longer, give the model horizon={lengths.max()}.")
     if demos.terminated is None and FAR_SHORTER * lengths.max() < horizon:
         # A task with a near goal has such episodes too, and only playing it well would tell the two apart.
         warnings.warn(problem, stacklevel=2)
 
 
-def presumed_terminated(lengths: np.ndarray, horizon: int, can_terminate: bool) -> np.ndarray:
+def presumed_terminated(demos: Demonstrations, horizon: int, can_terminate: bool) -> np.ndarray:
     """Where the source does not say how an episode ended, a short one has terminated if the environment can.
 
-    One that is short by a single step has only lost its last observation.
+    A clip has not, and nor has an episode that has only lost its last observation.
     """
-    return can_terminate & (lengths < horizon - 1)
+    return (can_terminate and not demos.clips) & (demos.lengths < horizon - _forgiven(demos))
+
+
+def _forgiven(demos: Demonstrations) -> float:
+    """The steps that may be missing at the end. A resampled recording's last rows each stood for several."""
+    return max(1, timing.DROPOUT_INTERVALS * demos.metadata.get(STEPS_PER_ROW, 0))
 
 
 def check_resets(demos: Demonstrations, first_observations: Episode, observation_space: spaces.Space) -> None:

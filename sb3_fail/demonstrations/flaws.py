@@ -54,7 +54,7 @@ class Flaw:
 
 def find_flaws(demos: Demonstrations) -> list[Flaw]:
     """At most one flaw for each episode, in their order. Coming to rest for good, as at a goal, is none."""
-    rows, edges = _standardised(demos), np.append(0, np.cumsum(demos.lengths + 1))
+    rows, edges = standardised(demos), np.append(0, np.cumsum(demos.lengths + 1))
     if rows.shape[1] == 0:
         return [Flaw(number, "motionless") for number in range(len(demos))]
     if not (shows_motion := _jitter(rows, edges) < ALL_NOISE).any():
@@ -73,7 +73,7 @@ def find_flaws(demos: Demonstrations) -> list[Flaw]:
     return sorted({flaw.episode: flaw for flaw in flaws}.values(), key=lambda flaw: flaw.episode)
 
 
-def _standardised(demos: Demonstrations) -> np.ndarray:
+def standardised(demos: Demonstrations) -> np.ndarray:
     """All the rows as (n, d), without the coordinates that never change."""
     columns = []
     for key, first in parts(demos.episodes[0]).items():

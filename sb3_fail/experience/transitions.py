@@ -77,9 +77,14 @@ class Episodes:
         self.first = (rows.steps == 0).nonzero()[:, 0]
         self.lengths = self.first.diff(append=self.first.new_tensor([rows.size]))
         self.terminated = rows.terminated[self.first + self.lengths - 1]
+        self._last_rows = (self.first + self.lengths - 1).repeat_interleave(self.lengths)
 
     def __len__(self) -> int:
         return len(self.first)
+
+    def later(self, rows: Tensor, ahead: Tensor | int) -> Tensor:
+        """The rows that come so many steps after these, or the last of their episodes."""
+        return th.minimum(rows + ahead, self._last_rows[rows])
 
     def at(self, steps: Tensor, limit: int, rng: np.random.Generator) -> Snapshot:
         """Where up to ``limit`` of the episodes stand at each of the steps (G,)."""

@@ -7,78 +7,101 @@ from typing import Any
 
 from sb3_fail.nn.mlp import Mlp
 
-# A round holds few episodes, so its score moves a running average by this share, and that is judged.
+# A new score moves a running average by this share.
 TRUST = 0.5
 # Training improves policies on the whole, so a later one wins unless it is worse by more than this.
 TOLERANCE = 0.03
-# Below the first score no policy is worth going back to. From the second on, a policy is kept until a later one has
-# proved as good.
+# Below the first score no policy is worth going back to. From the second on, only a proven policy is handed over.
 WORTH_KEEPING, GOOD = 0.5, 0.85
-# After this many rounds without a winner the kept policy plays again, in case it was lucky or the task has changed.
-RETRIAL = 5
+# Between the two, the kept policy is handed over if those that came after it have been worse by this much.
+DECLINE = 0.15
+# After this many challengers have lost, the kept policy plays again, in case it was lucky or the task has changed.
+RETRIAL = 3
 # A rise in the score counts as progress if it is this share of what was left to gain, and at least the second amount.
-PROGRESS_SHARE, LEAST_PROGRESS = 0.2, 0.03
+PROGRESS_SHARE, LEAST_PROGRESS = 0.25, 0.05
 
 
 @dataclass
 class Standing:
-    """What the rounds so far have shown."""
+    """What the trials so far have shown."""
 
     floor: float = 0.0
-    """The gap to the expert that scores 0. Unknown at first."""
-    level: float = -math.inf
-    """The running average of the scores of the policies in training."""
+    """The gap that scores 0: that of the first, noisy rounds or of doing nothing, whichever is smaller."""
     best: float = -math.inf
-    """The score of the kept policy. Unknown until it has played."""
+    """The score of the kept policy. Unknown until one has played a whole trial."""
+    doubt: float = 0.0
+    """How much of that may be luck."""
+    level: float = -math.inf
+    """The running average of the challengers' scores."""
     n_lost: int = 0
-    """The rounds since the kept policy last played."""
-    milestone: float = -math.inf
+    """The challengers that have lost since the kept policy last played."""
+    score: float = 0.0
+    n_steps: int = 0
+    began: int = 0
+    """The mean score of the trial under way, its steps so far, and the steps of training before it."""
+    milestone: float = 0.0
     milestone_steps: int = 0
-    """The score at the last progress, and the steps that it had taken."""
+    """The best score at the last progress, and the steps that it had taken."""
 
 
 class Judge:
-    """Holds the best policy that has played."""
+    """Holds the best policy so far, and the one on trial."""
 
-    def __init__(self, network: Mlp) -> None:
-        self.kept, self.standing = copy.deepcopy(network), Standing()
+    def __init__(self, network: Mlp, trained: bool = False) -> None:
+        """:param trained: whether to keep the network until a trial shows that another is better."""
+        self.kept, self.on_trial = copy.deepcopy(network), copy.deepcopy(network)
+        self.standing = Standing(n_lost=RETRIAL if trained else 0)
 
-    def restart(self, network: Mlp) -> None:
-        """Keep this policy, which has to play before anything is known of it."""
-        self.kept.assign(network.weights)
-        self.standing = Standing(n_lost=RETRIAL)
+    @property
+    def is_retrial(self) -> bool:
+        return self.standing.n_lost >= RETRIAL
 
-    def player(self, latest: Mlp) -> Mlp:
-        """The policy to judge next."""
-        return self.kept if self.standing.n_lost >= RETRIAL else latest
-
-    def observe(self, latest: Mlp, score: float, n_steps: int) -> None:
-        """Take the score of ``player(latest)``, after so many steps in all."""
+    def begin(self, latest: Mlp, n_trained: int) -> bool:
+        """Put a policy on trial, unless one is. Returns whether the trial is new. The first is of doing nothing."""
         standing = self.standing
-        if self.player(latest) is self.kept:
-            standing.best, standing.n_lost = _average(standing.best, score), 1
+        if not standing.n_steps:
+            weights = (self.kept if self.is_retrial else latest).weights
+            self.on_trial.assign(weights if standing.floor else [0 * weight for weight in weights])
+            standing.began = n_trained
+        return not standing.n_steps
+
+    def observe(self, score: float, doubt: float, n_steps: int, n_needed: int) -> None:
+        """Take the score of ``n_steps`` more steps of the trial, which lasts until ``n_needed`` or until it is lost."""
+        standing = self.standing
+        standing.n_steps += n_steps
+        standing.score += (score - standing.score) * n_steps / standing.n_steps
+        bar = WORTH_KEEPING if self.is_retrial else max(standing.best - standing.doubt - TOLERANCE, WORTH_KEEPING)
+        if standing.score >= bar and standing.n_steps < n_needed:
             return
-        standing.level = _average(standing.level, score)
-        if min(standing.level, score) >= standing.best - TOLERANCE:
-            self.kept.assign(latest.weights)
-            standing.best, standing.n_lost = max(standing.best, min(standing.level, score)), 0
-        elif standing.best >= WORTH_KEEPING:
+        n_judged, standing.n_steps = standing.n_steps, 0
+        if self.is_retrial:
+            standing.best, standing.n_lost = _average(standing.best, standing.score), 0
+            standing.level = standing.level if standing.level > -math.inf else 0.0
+            return
+        standing.level = _average(standing.level, standing.score)
+        if standing.score >= bar or standing.best < WORTH_KEEPING:
+            self.kept.assign(self.on_trial.weights)
+            standing.best = max(standing.score, standing.best - standing.doubt)
+            standing.doubt, standing.n_lost = doubt * (n_steps / n_judged) ** 0.5, 0
+        else:
             standing.n_lost += 1
-        if standing.best - standing.milestone > max(PROGRESS_SHARE * (1 - standing.best), LEAST_PROGRESS):
-            standing.milestone, standing.milestone_steps = standing.best, n_steps
+        if standing.best - standing.milestone > max(PROGRESS_SHARE * (1 - standing.milestone), LEAST_PROGRESS):
+            standing.milestone, standing.milestone_steps = standing.best, standing.began
 
     def choose(self, latest: Mlp) -> Mlp:
-        """The policy to hand over. The latest has not played, so it is chosen only while training is still gaining."""
+        """The policy to hand over. The latest has not played, but is the better bet while training is still gaining."""
         standing = self.standing
-        if standing.n_lost >= RETRIAL:
-            return self.kept
-        return latest if standing.best < (WORTH_KEEPING if standing.n_lost else GOOD) else self.kept
+        assured = standing.best - standing.doubt
+        declined = assured >= WORTH_KEEPING and standing.level < assured - DECLINE
+        return self.kept if assured >= GOOD or declined or self.is_retrial else latest
 
     def state_dict(self) -> dict[str, Any]:
-        return {"kept": self.kept.state_dict(), "standing": asdict(self.standing)}
+        networks = {"kept": self.kept.state_dict(), "on_trial": self.on_trial.state_dict()}
+        return networks | {"standing": asdict(self.standing)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.kept.load_state_dict(state["kept"])
+        self.on_trial.load_state_dict(state["on_trial"])
         self.standing = Standing(**state["standing"])
 
 

@@ -30,8 +30,8 @@ MAX_STARTS = 1536
 SLIP = 2
 # A little above the cost of falling, so that the value keeps a gradient there.
 HIGHEST_VALUE = 1.5
-# An expert's row is cloned only if no row nearby is cheaper by more than this share of the half cost.
-CLONING_SLACK = 0.1
+# An expert's row is not cloned if its price is above this share of the half cost.
+CLONING_SLACK = 0.5
 
 
 class Starts(NamedTuple):
@@ -113,11 +113,12 @@ class Learner(Student):
         :param cloning: a factor on the weight of agreeing with the expert's actions, as the model infers them.
         """
         settings, n_each = self.settings, min(n_updates * (self.settings.n_paths // 2), MAX_STARTS)
-        own_rows, expert_rows = visited.draw(n_each, rng), witness.expert.rows.draw(n_each, rng)
+        own_rows, expert_rows = (self._draw(side, n_each, rng) for side in (visited, witness.expert.rows))
         own = self._starts(witness, visited, own_rows, rng)
         expert = self._starts(witness, witness.expert.rows, expert_rows, rng)
         expert.neighbours[:, 0] = expert_rows
-        examples = self._examples(witness, expert, expert_rows)
+        prices = witness.prices[expert_rows]
+        examples = witness.expert.rows.take(expert_rows[prices <= prices.min() + CLONING_SLACK * witness.half_cost])
         actions, error = self.world.infer_actions(examples), self.world.error(visited, own_rows)
         weights = {"tracking": 1.0, "cost_to_go": settings.value_weight, "saturation": settings.saturation_weight}
         weights["cloning"] = cloning * settings.cloning_weight
@@ -168,14 +169,17 @@ class Learner(Student):
 
     # Where paths begin
 
+    def _draw(self, source: Transitions, n: int, rng: np.random.Generator) -> Tensor:
+        """Random rows. Every episode has to get past its first steps, so those get a share of their own."""
+        rows, early = source.draw(n, rng), (source.steps < 2 * self.settings.lookahead).nonzero()[:, 0]
+        if len(early):
+            n_early = int(self.settings.early_share * n)
+            rows[:n_early] = early[rng.integers(len(early), size=n_early)]
+        return rows
+
     def _starts(self, witness: Witness, source: Transitions, rows: Tensor, rng: np.random.Generator) -> Starts:
         states = source.states[rows]
         return Starts(states, self.world.recall(source, rows), source.steps[rows], witness.nearest(states, rng))
-
-    def _examples(self, witness: Witness, expert: Starts, rows: Tensor) -> Transitions:
-        """The expert's rows that are worth cloning: not those, such as a wait, that have a cheaper way on nearby."""
-        saving = witness.prices[rows] - witness.surcharge(expert.states, expert.neighbours).amin(1)
-        return witness.expert.rows.take(rows[saving <= saving.min() + CLONING_SLACK * witness.half_cost])
 
     def _deal(self, own: Starts, expert: Starts, rng: np.random.Generator) -> Starts:
         """A batch that takes half of its starts from each side."""
@@ -192,7 +196,7 @@ class Learner(Student):
         """
         path, n_steps = assessed.path, self.settings.lookahead
         ahead = n_steps + starts.steps.new_tensor(rng.integers(-SLIP, SLIP + 1, starts.neighbours.shape))
-        following = witness.later(starts.neighbours, ahead.clamp_min(0))
+        following = witness.expert.later(starts.neighbours, ahead.clamp_min(0))
         ends = Starts(path.states[-1], path.memory, starts.steps + n_steps, following)
         carried = path.states.new_tensor(rng.random(len(ends.steps))) < self.settings.carried_share
         carried &= (witness.cost(assessed.distances[-1]) < STRAYED) & (ends.steps < witness.horizon)

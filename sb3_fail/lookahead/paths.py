@@ -6,12 +6,13 @@ K is the number of steps, n that of paths, and d the width of a state.
 from typing import Any, NamedTuple
 
 import torch as th
+import torch.nn.functional as F
 from torch import Tensor
 
 from sb3_fail.lookahead.world import WorldModel
-from sb3_fail.nn.heads import Head
+from sb3_fail.nn.heads import Bounded, Head
 from sb3_fail.nn.mlp import Mlp
-from sb3_fail.nn.tape import Tape, by_autograd
+from sb3_fail.nn.tape import Derivative, Tape, by_autograd
 
 
 class Imagined(NamedTuple):
@@ -77,13 +78,26 @@ class _Imagine(th.autograd.Function):
     @staticmethod
     def backward(ctx: Any, at_path: Tensor, at_outputs: Tensor, at_memory: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         at_states, limit = th.zeros_like(at_path[0]), ctx.world.settings.gradient_limit
-        through_head = by_autograd(ctx.head.imagined)
+        through_head = _derivative(ctx.head)
         for direct, at_output in zip(at_path.unbind()[::-1], at_outputs.unbind()[::-1], strict=True):
             arriving = _limited(at_states + direct, limit), _limited(at_memory, limit)
             at_states, at_memory, at_features = ctx.world.step_back(ctx.model, ctx.memories.pop(), *arriving)
             at_inputs = ctx.policy.back(through_head(at_features, ctx.outputs.pop()) + at_output)
             at_states[:, : ctx.n_inputs].add_(at_inputs)
         return (None,) * 7 + tuple(ctx.policy.weight_gradients())
+
+
+def _derivative(head: Head) -> Derivative:
+    """Of the imagined action. That of a tanh is written out, since autograd's overhead is several times its cost."""
+    if not isinstance(head, Bounded) or type(head).typical is not Bounded.typical:
+        return by_autograd(head.imagined)
+
+    def of_tanh(gradient: Tensor, outputs: Tensor) -> Tensor:
+        squashed = outputs[:, : head.n_features].tanh()
+        at_centres = th.ops.aten.tanh_backward.default(head.reach * gradient, squashed)
+        return F.pad(at_centres, (0, head.n_outputs - head.n_features))
+
+    return of_tanh
 
 
 def _limited(gradients: Tensor, limit: float) -> Tensor:

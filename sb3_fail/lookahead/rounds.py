@@ -12,6 +12,10 @@ from sb3_fail.lookahead.settings import Settings
 STRETCH = 1.5
 # A round is at least this share of the first ones. With less left, it stays open until the next call to ``learn``.
 SHORTEST = 0.25
+# A brief round is this share of the first ones.
+BRIEF = 0.4
+# Until this many rounds have been played there is nothing worth judging.
+FIRST_TRIAL = 2
 # The policy is trained from the states of this many rounds, and half of the model's batches come from them.
 RECENT_ROUNDS = 3
 
@@ -23,25 +27,22 @@ class Rounds:
     settings: Settings
     n_before: int = 0
     length: int = 0
-    n_greedy: int = 0
     n_played: int = 0
+    is_trial: bool = False
+    """Every other round is played with no noise, and judged."""
 
-    def begin(self, budget_left: int, n_envs: int, trained: bool) -> None:
-        """Fix the round's length, unless it is under way. A first round trains on whatever the budget allows.
-
-        :param trained: whether there is a policy to judge even in the first round.
-        """
+    def begin(self, budget_left: int, brief: bool = False) -> None:
+        """Fix the round's length, unless it is under way. A first round trains on whatever the budget allows."""
         if self.n_played and self.left <= budget_left:
             return
         available = self.n_played + budget_left
         shortest = SHORTEST * self.settings.round_steps if self.n_before else 1
-        self.length = math.ceil(self._usual if available >= STRETCH * self._usual else max(available, shortest))
-        if self.n_played <= self.n_greedy:
-            n_greedy = self.settings.greedy_share * self.length if self.n_before or trained else 0
-            self.n_greedy = max(math.ceil(n_greedy / n_envs) * n_envs, self.n_played)
+        wanted = BRIEF * self.settings.round_steps if brief else self._usual
+        self.length = math.ceil(wanted if available >= STRETCH * wanted else max(available, shortest))
 
     def end(self) -> None:
         self.n_before, self.n_played = self.n_before + self.n_played, 0
+        self.is_trial = not self.is_trial and self.n_before >= FIRST_TRIAL * self.settings.round_steps
 
     @property
     def _usual(self) -> float:
@@ -51,10 +52,6 @@ class Rounds:
     @property
     def left(self) -> int:
         return self.length - self.n_played
-
-    @property
-    def greedy_left(self) -> int:
-        return self.n_greedy - self.n_played
 
     @property
     def n_recent(self) -> int:

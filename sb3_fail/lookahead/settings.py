@@ -18,7 +18,7 @@ class LearnerSettings(Checked):
     """It is trained to predict this many steps, each from its own last prediction, as it will be used."""
     model_batch: int = count(96, smallest=4)
     model_rate: float = number(6e-3)
-    inverse_width: int = count(128)
+    inverse_width: int = count(64)
     terminal_width: int = count(32)
     action_gain: float = number(2.0)
     """Actions span a narrower range than standardised states do."""
@@ -27,7 +27,7 @@ class LearnerSettings(Checked):
 
     # Imagined paths
     lookahead: int = count(10)
-    n_paths: int = count(128, smallest=2)
+    n_paths: int = count(64, smallest=2)
     """In each update. Half start from the learner's states, and half from the expert's."""
     disturbance: float = number(1.0)
     """Steps are disturbed by this many times the model's error, so that the policy cannot rely on its details."""
@@ -35,23 +35,25 @@ class LearnerSettings(Checked):
     """The policy sees them blurred by this many times that error, which keeps it off unpredictable coordinates."""
     gradient_limit: float = number(1.5)
     """No path's gradient may be longer than this many times the mean. One contact could drown all the others."""
+    early_share: float = share(0.1)
+    """This share of the paths starts at the beginning of an episode."""
     carried_share: float = share(0.5)
     """This share of the paths goes on in the next update."""
 
     # The losses
     decay: float = share(0.95)
     """Later imagined steps count for less in the distance, since the model's errors add up."""
-    discount: float = share(0.98)
+    discount: float = share(0.99)
     value_weight: float = number(5.0)
-    cloning_weight: float = number(6.0)
+    cloning_weight: float = number(2.0)
     saturation_weight: float = number(0.01)
-    n_cloned: int = count(256)
-    coverage: float = number(1.0)
+    n_cloned: int = count(128)
+    coverage: float = number(3.0)
     """The weight of the prices on the expert's states. At 0 the learner may settle for any part of a demonstration."""
 
-    # The cost-to-go learns slowly, which keeps it smooth enough to descend.
-    value_width: int = count(64)
-    value_rate: float = number(1e-3)
+    # The cost-to-go
+    value_width: int = count(128)
+    value_rate: float = number(3e-3)
     target_rate: float = share(0.05)
 
 
@@ -63,8 +65,8 @@ class Settings(LearnerSettings):
     """The length of the first rounds. Later ones are ``round_share`` of the steps so far, up to ``longest_round``."""
     round_share: float = number(0.12)
     longest_round: int = count(3000)
-    model_updates: int = count(80)
-    policy_updates: int = count(50)
+    model_updates: int = count(60)
+    policy_updates: int = count(40)
     """In a round of ``round_steps``. Longer rounds have more."""
     model_growth: float = share(0.6)
     policy_growth: float = share(0.5)
@@ -73,7 +75,7 @@ class Settings(LearnerSettings):
     buffer_size: int = count(200_000)
     exploration: float = number(0.6)
     """The noise on the first actions, where 1 is half of an action's range. It falls as training goes on."""
-    greedy_share: float = share(0.4)
-    """The share of a round that is played with no noise, and judged."""
-    patience: float = number(1.0)
+    skip_flaws: bool = True
+    """Whether pauses, and odd episodes that the others contradict, are left out of the demonstrations."""
+    patience: float = number(0.8)
     """With no budget: how long to go on without progress, as a multiple of the steps that the last progress took."""

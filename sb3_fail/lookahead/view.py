@@ -11,6 +11,10 @@ from sb3_fail.experience.transitions import Episodes
 SLOWEST_CHANGE = 0.03
 # No coordinate counts as having settled more tightly than this many deviations.
 TIGHTEST_SPREAD = 0.05
+# The unit of a coordinate that is read off a recording is at least this share of the learner's distance from it.
+REACH = 0.5
+# Keeps a view from vanishing while nothing can be read yet.
+LEAST_RELIABILITY = 0.02
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,34 @@ class View:
         n_varying = max(int(expert.rows.varying()[compared].sum()), 1)
         return cls(metric if weighted else th.ones_like(metric), n_varying**0.5)
 
+    @classmethod
+    def of_reading(cls, expert: Episodes, n_features: int, own: Tensor, as_read: Tensor) -> "View":
+        """For states that were read off a recording, given some of the learner's ``own`` and how those were read.
+
+        They are standardised afresh, since the reading changes, and widely enough that the learner is not out of reach.
+        """
+        rows = expert.rows
+        from_mean = (own - rows.states.mean(0)).square().mean(0).sqrt()
+        scale = th.maximum(rows.states.std(0, correction=0), REACH * from_mean).clamp_min(TIGHTEST_SPREAD)
+        view = cls.of(
+            Episodes(rows._replace(states=rows.states / scale, next_states=rows.next_states / scale)), n_features
+        )
+        compared = slice(-n_features, None)
+        weights = view.metric * reliability(rows.states, own, as_read)[compared].clamp_min(LEAST_RELIABILITY)
+        return cls(weights * (view.metric.norm() / weights.norm()) / scale[compared], view.radius)
+
     def __call__(self, states: Tensor) -> Tensor:
         return states[..., -len(self.metric) :] * self.metric
+
+
+def reliability(expert: Tensor, own: Tensor, as_read: Tensor) -> Tensor:
+    """(d,), from 0 to 1: the square of the share of each coordinate's variation that a reading explains.
+
+    The variation is over the learner's ``own`` rows and the expert's, and the errors are those on the learner's.
+    """
+    variance = (own.var(0) + expert.var(0)) / 2 + (own.mean(0) - expert.mean(0)).square() / 4
+    errors = (own - as_read).square().mean(0)
+    return (1 - errors / variance).clamp_min(0).square().where(own.amax(0) > own.amin(0), 1)
 
 
 def importance_of_coordinates(episodes: Episodes, compared: slice) -> Tensor:

@@ -9,9 +9,9 @@ import numpy as np
 import torch as th
 from torch import Tensor, nn
 
-MOMENTUM, VARIANCE_DECAY, COVARIANCE_DECAY = 0.9, 0.99, 0.97
+MOMENTUM, VARIANCE_DECAY, COVARIANCE_DECAY = 0.9, 0.99, 0.95
 # The bases move slowly and are dear to refresh. At first they know nothing, so they are refreshed sooner.
-COVARIANCE_PERIOD, BASIS_PERIOD, EARLY_REFRESHES = 2, 20, (2, 6)
+COVARIANCE_PERIOD, BASIS_PERIOD, EARLY_REFRESHES = 4, 40, (2, 6, 12, 20)
 WARM_UP = 10
 # Axes longer than this stay unrotated: a refresh is cubic in their length.
 MAX_ROTATED = 512
@@ -30,10 +30,13 @@ class Moments(nn.Module):
         self.register_buffer("mean", th.zeros_like(weight))
         self.register_buffer("variance", th.zeros_like(weight))
 
-    def direction(self, gradient: Tensor, count: int) -> Tensor:
-        mean = self.mean.lerp_(gradient, 1 - MOMENTUM)
-        variance = self.variance.mul_(VARIANCE_DECAY).addcmul_(gradient, gradient, value=1 - VARIANCE_DECAY)
-        return (variance + 1e-16).rsqrt_().mul_(mean)
+    def rotate(self, gradient: Tensor, count: int) -> Tensor:
+        """The gradient in the basis that the moments are kept in."""
+        return gradient
+
+    def move(self, weight: Tensor, direction: Tensor, rate: float) -> None:
+        """Step against a direction that is given in that basis."""
+        weight.sub_(direction, alpha=rate)
 
 
 class RotatedMoments(Moments):
@@ -50,9 +53,9 @@ class RotatedMoments(Moments):
             self.register_buffer(side, th.eye(size, device=weight.device))
             self.register_buffer(f"{side}_covariance", weight.new_zeros(size, size))
 
-    def direction(self, gradient: Tensor, count: int) -> Tensor:
+    def rotate(self, gradient: Tensor, count: int) -> Tensor:
         left, right = self.left, self.right
-        if count % COVARIANCE_PERIOD == 0:
+        if count % COVARIANCE_PERIOD == 0 or count in EARLY_REFRESHES:
             self.left_covariance.addmm_(gradient, gradient.T, beta=COVARIANCE_DECAY)
             self.right_covariance.addmm_(gradient.T, gradient, beta=COVARIANCE_DECAY)
         if count % BASIS_PERIOD == 0 or count in EARLY_REFRESHES:
@@ -60,7 +63,10 @@ class RotatedMoments(Moments):
             self._refresh(left, self.left_covariance, 0)
             self._refresh(right, self.right_covariance, 1)
             self.mean.copy_(left.T @ mean @ right)
-        return left @ super().direction(left.T @ gradient @ right, count) @ right.T
+        return left.T.mm(gradient).mm(right)
+
+    def move(self, weight: Tensor, direction: Tensor, rate: float) -> None:
+        weight.addmm_(self.left.mm(direction), self.right.T, alpha=-rate)
 
     def _refresh(self, basis: Tensor, covariance: Tensor, axis: int) -> None:
         """One power iteration. The variances follow their directions as these are sorted by eigenvalue."""
@@ -94,10 +100,20 @@ class Soap(nn.Module):
         rate *= min(1, (count + 1) / WARM_UP)
         with th.no_grad():
             if self.max_norm is not None:
-                norm = th.stack([gradient.norm() for gradient in gradients]).norm()
-                gradients = tuple(gradient * (self.max_norm / norm).clamp_max(1) for gradient in gradients)
-            for weight, moments, gradient in zip(self.weights, self.each, gradients, strict=True):
-                weight.sub_(moments.direction(gradient, count), alpha=rate)
+                norm = th.stack(th._foreach_norm(gradients)).norm()
+                gradients = th._foreach_mul(gradients, (self.max_norm / norm).clamp_max(1))
+            rotated = [each.rotate(gradient, count) for each, gradient in zip(self.each, gradients, strict=True)]
+            for each, weight, direction in zip(self.each, self.weights, self._adam(rotated), strict=True):
+                each.move(weight, direction, rate)
+
+    def _adam(self, gradients: list[Tensor]) -> Sequence[Tensor]:
+        means, variances = [each.mean for each in self.each], [each.variance for each in self.each]
+        th._foreach_lerp_(means, gradients, 1 - MOMENTUM)
+        th._foreach_lerp_(variances, th._foreach_mul(gradients, gradients), 1 - VARIANCE_DECAY)
+        directions = th._foreach_add(variances, 1e-16)
+        th._foreach_rsqrt_(directions)
+        th._foreach_mul_(directions, means)
+        return directions
 
 
 def decaying(rate: float, n_updates: int) -> list[float]:

@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_fail.experience.batches import Episode, map_parts, parts, take
+from sb3_fail.experience.batches import Episode, concatenate, map_parts, parts, take
 from sb3_fail.rollouts.stepping import Stepper, is_finite, not_finite
 from sb3_fail.rollouts.vec_envs import find_normalizer, in_process, innermost, switched_off, time_limit_wrappers
 
@@ -28,6 +29,18 @@ class Collected(NamedTuple):
     terminated: np.ndarray
     first_episode: np.ndarray
     """Whether the row is from the episode that its environment began at the last reset of them all."""
+
+    def pieces(self) -> list[Episode]:
+        """The unbroken runs of observations, each with the one that its last step led to."""
+        breaks = np.diff(self.steps) != 1
+        for key, array in parts(self.observations).items():
+            # Steps alone could match across environments.
+            breaks |= (array[1:] != parts(self.next_observations)[key][:-1]).any(tuple(range(1, array.ndim)))
+        edges = pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(self.steps)])
+        return [
+            concatenate([take(self.observations, slice(first, end)), take(self.next_observations, [end - 1])])
+            for first, end in edges
+        ]
 
 
 class Collector:

@@ -35,7 +35,7 @@ def upgrade(saved: "Saved") -> None:
     network = {
         name.removeprefix("network."): each for name, each in saved.policy.items() if name.startswith("network.")
     }
-    training["judge"] = {"kept": network, "standing": {}}
+    training["judge"] = {"kept": network, "on_trial": network, "standing": {}}
 
 
 def _upgrade_plan(saved: "Saved") -> None:

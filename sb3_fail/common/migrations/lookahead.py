@@ -25,7 +25,7 @@ def upgrade(saved: "Saved") -> None:
     for name, tensor in training.pop("world").items():
         owner, _, rest = name.partition(".")
         learner[f"{OPTIMISERS[owner]}.{rest}" if owner in OPTIMISERS else f"world.{name}"] = tensor
-    training["learner"] = learner
+    training |= {"learner": learner, "_recovery": {}}
 
 
 def _upgrade_rounds(saved: "Saved") -> None:
@@ -35,6 +35,10 @@ def _upgrade_rounds(saved: "Saved") -> None:
     saved.training["rounds"] = {"n_before": data.pop("_n_collected")}
     # Distances were measured in another way, so the policy that was kept has to play again.
     kept = {name.removeprefix("network."): value for name, value in saved.policy.items() if name.startswith("network.")}
-    saved.training["judge"] = {"kept": kept, "standing": {"n_lost": RETRIAL if data["_n_updates"] else 0}}
+    saved.training["judge"] = {
+        "kept": kept,
+        "on_trial": kept,
+        "standing": {"n_lost": RETRIAL if data["_n_updates"] else 0},
+    }
     for name in "best_distance", "_distance", "_milestone":
         del data[name]

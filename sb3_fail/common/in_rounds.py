@@ -1,0 +1,130 @@
+"""Driving the learner in rounds of whole episodes: all of LookaheadFAIL, and the rehearsal of FAIL's guide."""
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from sb3_fail.common.base import ObservationImitation
+from sb3_fail.common.buffers import PropensityBuffer
+from sb3_fail.experience.transitions import Transitions
+from sb3_fail.lookahead.exploration import noise_at
+from sb3_fail.lookahead.judge import Judge
+from sb3_fail.lookahead.learner import Learner
+from sb3_fail.lookahead.rounds import Rounds
+from sb3_fail.lookahead.settings import Settings
+from sb3_fail.lookahead.yardstick import IMITATED, score
+
+# A trial begins new episodes if each environment then plays at least this share of the horizon.
+FRESH_SHARE = 0.25
+# A policy is kept only after this many steps of trial, and a whole horizon.
+SHORTEST_TRIAL = 500
+# The share of a gap's doubt by which a score may be off.
+LUCK = 0.4
+
+
+class InRounds(ObservationImitation):
+    """A round plays, with noise or as a trial of a policy's greedy actions, and then trains the learner."""
+
+    _training_parts = (*ObservationImitation._training_parts, "rounds", "judge")
+
+    def _setup_learner(self, settings: Settings, rng: np.random.Generator) -> None:
+        network = self.policy.new_network(rng)
+        self.learner = Learner(network, self.policy.head, self._states.width, settings, rng).to(self.device)
+        self.rounds, self.judge = Rounds(settings), Judge(network)
+
+    @property
+    @abstractmethod
+    def _played(self) -> PropensityBuffer:
+        """Where the rounds' transitions are kept."""
+
+    @abstractmethod
+    def _policy_rate(self) -> float:
+        """The learning rate after the present round, before it is slowed with age."""
+
+    def _adopt_policy(self) -> None:
+        """Subclasses first put the weights into the learner."""
+        self.judge = Judge(self.learner.network, trained=True)
+        self.rounds.n_played = 0
+
+    def _on_new_expert(self) -> None:
+        self.judge, self.rounds = Judge(self.learner.network), Rounds(self.rounds.settings)
+
+    def _use_warm_up(self, rows: Transitions) -> None:
+        self._played.add(rows)
+        self.rounds.n_before += rows.size
+
+    def _play_a_round(self, n_left: int, callback: Any) -> bool:
+        """Within a budget of ``n_left`` steps. Returns False if the round is still open."""
+        rounds, network = self.rounds, self.learner.network
+        callback.on_rollout_start()
+        self._begin_round(n_left)
+        noise = 0.0 if rounds.is_trial else noise_at(rounds.settings.exploration, rounds.age)
+        behaviour = self._playing(self.judge.on_trial if rounds.is_trial else network, noise)
+        self.collector.run_steps(math.ceil(rounds.left / self.n_envs), behaviour)
+        if self.collector.pending:
+            # Even if the round is not over, so that a checkpoint holds them.
+            self._played.add(rows := self._transitions(self.collector.drain()))
+            rounds.n_played += rows.size
+        if rounds.left > 0:
+            return False
+        callback.on_rollout_end()
+        newest = self._played.latest(rounds.n_played)
+        if rounds.is_trial:
+            self._judge(newest)
+        self._learn_from_round(newest)
+        rounds.end()
+        return True
+
+    def _begin_round(self, n_left: int) -> None:
+        """A new trial begins new episodes, if it is long enough to show much of them.
+
+        So does a round whose episodes have gone far astray. They teach little, and a trial would be blamed for them.
+        """
+        rounds, observations = self.rounds, self.collector.observations
+        of_floor = rounds.is_trial and not self.judge.standing.floor
+        rounds.begin(n_left, brief=of_floor)
+        if rounds.n_played:
+            return
+        is_new = rounds.is_trial and self.judge.begin(self.learner.network, rounds.n_before)
+        if observations is not None and (
+            of_floor
+            or (is_new and rounds.length >= FRESH_SHARE * self.n_envs * self._horizon)
+            or self.witness.share_strayed(self._states(observations), self._rng) > 0.5
+        ):
+            self.collector.reset()
+
+    def _judge(self, newest: Transitions) -> None:
+        """The first trial, of doing nothing, sets the floor together with the noisy rounds before it."""
+        standing = self.judge.standing
+        if not standing.floor:
+            noisy = self._played.latest(self.rounds.n_before + newest.size).take(slice(-newest.size))
+            standing.floor = self._yardstick.floor([rows for rows in (noisy, newest) if rows.size], self._rng)
+            return
+        gap = self._yardstick.gap(newest, self._rng)
+        found, doubt = score(gap.size, standing.floor), LUCK * (1 - score(gap.doubt, standing.floor))
+        self.judge.observe(found, doubt, newest.size, max(self._horizon, SHORTEST_TRIAL))
+        self._record(score=found, distance=1 - found, best_distance=1 - standing.best)
+
+    def _learn_from_round(self, newest: Transitions) -> None:
+        rounds, witness, everything = self.rounds, self.witness, self._played.rows
+        recent = self._played.latest(rounds.n_recent)
+        self._fit_model(witness.expert.rows, newest, [recent, everything], rounds.model_updates, rounds.pace)
+        witness.reprice(everything, rounds.settings.coverage, rounds.settings.discount, self._rng)
+        rate = rounds.pace * self._policy_rate()
+        self._record(**self.learner.improve(witness, recent, rounds.policy_updates, rate, rounds.cloning, self._rng))
+
+    def _fit_model(
+        self, examples: Transitions, newest: Transitions, known: list[Transitions], n_updates: int, pace: float
+    ) -> None:
+        """Its error is measured on the newest transitions, before it trains on them."""
+        self.learner.world.calibrate(examples, newest)
+        self._record(model_error=float(self.learner.world.error(newest).mean()))
+        self._record(**self.learner.fit_model(known, n_updates, pace, self._rng))
+
+    def _has_converged(self, n_least: float, n_plateau: float) -> bool:
+        """It takes ``n_least`` steps at least, and ``n_plateau`` if the expert has not been imitated."""
+        standing = self.judge.standing
+        n_patient = (1 + self.rounds.settings.patience) * standing.milestone_steps
+        return self.rounds.n_before > max(n_least, n_patient, n_plateau if standing.best < IMITATED else 0)
