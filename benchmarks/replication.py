@@ -1,7 +1,8 @@
-"""``FAIL.paper`` as the paper measured it: a stochastic PPO expert of the published strength, and sampled actions."""
+"""``FAIL.paper`` and ``FAILStar.paper`` as the paper measured them: a PPO expert of its strength, sampled actions."""
 
 import argparse
 import json
+from itertools import product
 from typing import Any, NamedTuple
 
 import torch
@@ -11,12 +12,13 @@ from benchmarks.grids import PAPER_BUDGET, PAPER_DEMONSTRATIONS, SEEDS
 from benchmarks.runs import RESULTS
 from benchmarks.scoring import EVALUATION_SEED
 from benchmarks.tasks import REACHER, SWIMMER, make_envs
-from sb3_fail import FAIL, Demonstrations
+from sb3_fail import FAIL, Demonstrations, FAILStar
 from sb3_fail.rollouts.playing import play
 
 FILE = RESULTS / "replication.json"
 # The returns of the authors' experts, read from their plots.
 EXPERT_RETURNS = {SWIMMER: 35.1, REACHER: -7.97}
+METHODS = {"FAIL.paper": FAIL.paper, "FAILStar.paper": FAILStar.paper}
 N_EPISODES, N_ENVS = 200, 10
 STEPS_BETWEEN_CHECKS, MOST_EXPERT_STEPS = 10_000, 500_000
 
@@ -41,10 +43,10 @@ def train_expert(task: str, seed: int) -> PPO:
     return expert
 
 
-def replicate(task: str, seed: int) -> dict:
+def replicate(method: str, task: str, seed: int) -> dict:
     expert = train_expert(task, seed)
     demos = Demonstrations.record(expert, task, PAPER_DEMONSTRATIONS[-1], seed, deterministic=False)
-    learner = FAIL.paper("MlpPolicy", make_envs(task, N_ENVS, seed), demos, seed=seed).learn(PAPER_BUDGET)
+    learner = METHODS[method]("MlpPolicy", make_envs(task, N_ENVS, seed), demos, seed=seed).learn(PAPER_BUDGET)
     measured = {
         "expert": measure(expert, task),
         "sampled": measure(learner, task),
@@ -56,14 +58,16 @@ def replicate(task: str, seed: int) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.replication", description=__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS[:1])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--tasks", nargs="+", choices=EXPERT_RETURNS, default=list(EXPERT_RETURNS))
+    args = parser.parse_args()
     torch.set_num_threads(1)
     done = json.loads(FILE.read_text()) if FILE.exists() else {}
-    for seed in parser.parse_args().seeds:
-        for task in EXPERT_RETURNS:
-            if (key := f"{task}, seed {seed}") not in done:
-                done[key] = replicate(task, seed)
-                FILE.write_text(json.dumps(done, indent=1) + "\n")
-            print(key, done[key], flush=True)
+    for seed, task, method in product(args.seeds, args.tasks, args.methods):
+        if (key := f"{method}, {task}, seed {seed}") not in done:
+            done[key] = replicate(method, task, seed)
+            FILE.write_text(json.dumps(done, indent=1) + "\n")
+        print(key, done[key], flush=True)
 
 
 if __name__ == "__main__":

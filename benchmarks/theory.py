@@ -14,14 +14,16 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks import grids, runs
-from benchmarks.toys import Ridge
 from sb3_fail import FAIL, IFAIL, Demonstrations
+from sb3_fail.envs.ledge import Ledge
 from sb3_fail.rollouts.playing import play
 
 RESULTS = runs.RESULTS / "theory"
 SEEDS = grids.SEEDS[:3]
 DEPTHS, TREE_ROLLOUTS, PPO_FACTOR = (5, 10, 20), 12, 100
-HORIZONS, RIDGE_DEMONSTRATIONS, RIDGE_ROLLOUTS, N_EPISODES = (5, 10, 20, 40), 5, 15, 200
+# Every horizon has as many demonstrated steps, so that a clone errs as often at each, and as large a budget.
+HORIZONS, DEMONSTRATED_STEPS, LEDGE_BUDGET, N_EPISODES = (5, 10, 20, 40), 120, 4000, 200
+DAGGER_ROUNDS = 4
 
 
 def tree() -> Iterator[dict[str, Any]]:
@@ -50,16 +52,16 @@ def _tree_result(method: str, model: Any, env: gym.Env, seed: int) -> dict[str, 
 
 def horizon() -> Iterator[dict[str, Any]]:
     for length in HORIZONS:
-        env = gym.make("toys/Ridge-v0", max_episode_steps=length)
-        expert_return = play(Ridge.expert, env, N_EPISODES, 0).returns.mean()
+        env = gym.make("sb3_fail/Ledge-v0", max_episode_steps=length)
+        expert_return = play(Ledge.expert, env, N_EPISODES, 0).returns.mean()
         for seed in SEEDS:
-            demos = Demonstrations.record(Ridge.expert, env, RIDGE_DEMONSTRATIONS, seed=10 * seed)
-            for method, policy in _ridge_learners(env, demos, seed):
+            demos = Demonstrations.record(Ledge.expert, env, DEMONSTRATED_STEPS // length, seed=10 * seed)
+            for method, policy in _ledge_learners(env, demos, seed):
                 gap = expert_return - play(policy, env, N_EPISODES, 0).returns.mean()
                 yield {"method": method, "horizon": length, "seed": seed, "gap": float(gap)}
 
 
-def _ridge_learners(env: gym.Env, demos: Demonstrations, seed: int) -> Iterator[tuple[str, Any]]:
+def _ledge_learners(env: gym.Env, demos: Demonstrations, seed: int) -> Iterator[tuple[str, Any]]:
     """BC has FAIL's demonstrations, with their actions. DAgger has as many queries as IFAIL, and sees the answers."""
     from datasets import disable_progress_bars
     from imitation.algorithms import bc, dagger
@@ -68,11 +70,11 @@ def _ridge_learners(env: gym.Env, demos: Demonstrations, seed: int) -> Iterator[
     from imitation.util import logger
 
     disable_progress_bars()  # DAgger would show one for each episode that it saves.
-    yield "FAIL", FAIL("MlpPolicy", env, demos, n_rollouts=RIDGE_ROLLOUTS, seed=seed).learn()
-    yield "IFAIL", (ifail := IFAIL("MlpPolicy", env, expert=Ridge.expert, n_rollouts=RIDGE_ROLLOUTS, seed=seed).learn())
+    yield "FAIL", FAIL("MlpPolicy", env, demos, seed=seed).learn(LEDGE_BUDGET)
+    yield "IFAIL", (ifail := IFAIL("MlpPolicy", env, expert=Ledge.expert, seed=seed).learn(LEDGE_BUDGET))
 
     def labels(observations: np.ndarray) -> np.ndarray:
-        return np.array([Ridge.expert(observation) for observation in observations])
+        return np.array([Ledge.expert(observation) for observation in observations])
 
     rng, training = np.random.default_rng(seed), {"n_batches": 400, "progress_bar": False, "log_rollouts_venv": None}
     with TemporaryDirectory() as folder:
@@ -94,7 +96,7 @@ def _ridge_learners(env: gym.Env, demos: Demonstrations, seed: int) -> Iterator[
             beta_schedule=dagger.LinearBetaSchedule(1),
             **common,
         )
-        rounds = {"rollout_round_min_episodes": RIDGE_DEMONSTRATIONS, "rollout_round_min_timesteps": 16}
+        rounds = {"rollout_round_min_episodes": 1, "rollout_round_min_timesteps": ifail.n_queries // DAGGER_ROUNDS}
         trainer.train(ifail.n_queries, **rounds, bc_train_kwargs=training)
         yield "DAgger (sees actions)", trainer.policy
 
@@ -106,7 +108,7 @@ def plot_horizon(results: list[dict[str, Any]]) -> Figure:
         gaps = np.array([[r["gap"] for r in results if (r["method"], r["horizon"]) == (method, h)] for h in HORIZONS])
         axes.plot(HORIZONS, gaps.mean(1), "o--" if "actions" in method else "o-", label=method)
         axes.fill_between(HORIZONS, gaps.min(1), gaps.max(1), alpha=0.12)
-    axes.set(xlabel="horizon", ylabel="extra steps off the ridge", title="Gap to the expert: mean and range of 3 seeds")
+    axes.set(xlabel="horizon", ylabel="steps below the ledge", title="Gap to the expert: mean and range of 3 seeds")
     axes.legend()
     return figure
 

@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from sb3_fail import Demonstrations
 from sb3_fail.envs.discretised import LEVELS, SUCCESS_DISTANCE, nearest_levels
 
 SWIMMER, REACHER, FETCH = (f"sb3_fail/{name}Discrete-v0" for name in ("Swimmer", "Reacher", "FetchReach"))
-TREE = "sb3_fail/BinaryTree-v0"
+TREE, FORK, TIMETABLE, LEDGE = (f"sb3_fail/{name}-v0" for name in ("BinaryTree", "Fork", "Timetable", "Ledge"))
 
 
 def make(env_id):
-    if env_id != TREE:
+    if env_id in (SWIMMER, REACHER, FETCH):
         pytest.importorskip("gymnasium_robotics" if env_id == FETCH else "mujoco")
     return gym.make(env_id)
 
@@ -28,7 +29,10 @@ def test_registering_imports_neither_torch_nor_mujoco():
 
 
 @pytest.mark.filterwarnings("ignore:.*infinity")
-@pytest.mark.parametrize(("env_id", "horizon"), [(SWIMMER, 100), (REACHER, 50), (FETCH, 50), (TREE, 20)])
+@pytest.mark.parametrize(
+    ("env_id", "horizon"),
+    [(SWIMMER, 100), (REACHER, 50), (FETCH, 50), (TREE, 20), (FORK, 10), (TIMETABLE, 30), (LEDGE, 20)],
+)
 def test_follows_the_gymnasium_api_and_ends_at_its_horizon(env_id, horizon):
     env = make(env_id)
     check_env(env.unwrapped, skip_render_check=True)
@@ -94,3 +98,25 @@ def test_tree_has_distinct_nodes_and_one_paying_leaf(leaf, paying_path):
 def test_tree_refuses_impossible_options(options):
     with pytest.raises(ValueError, match="depth"):
         gym.make(TREE, **options)
+
+
+def expert_episodes(env, n_episodes):
+    return np.array(Demonstrations.record(env.unwrapped.expert, env, n_episodes, seed=0).episodes)
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_the_forks_expert_takes_its_shares_and_the_timetables_comes_back(discrete):
+    fork = gym.make(FORK, shares=(0.2, 0.3, 0.5), discrete=discrete)
+    branches = fork.unwrapped.branches(expert_episodes(fork, 300)[:, -1], 10)
+    np.testing.assert_allclose(np.bincount(branches + 1) / 300, [0, 0.2, 0.3, 0.5], atol=0.08)
+    assert fork.unwrapped.branches(np.array([[0.45, 1]]), 10) == -1
+    timetable = gym.make(TIMETABLE, discrete=discrete)
+    path = expert_episodes(timetable, 10).mean(0)[::10, 0]
+    np.testing.assert_allclose(path / timetable.unwrapped.speed, [0, 1, 1, 0], atol=0.03)
+
+
+def test_only_climbing_gets_back_on_the_ledge_and_no_demonstration_shows_it():
+    env = gym.make(LEDGE)
+    assert not expert_episodes(env, 5)[..., 2].any()
+    env.reset(seed=0)
+    assert [env.step(action)[1] for action in (2, 0, 1, 2)] == [-1, -1, -1, 0]

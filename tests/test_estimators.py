@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch as th
 
+from sb3_fail.discriminators import MMD
 from sb3_fail.experience.transitions import Snapshot, Transitions
 from sb3_fail.game.estimators import MAX_ENUMERATED, DoublyRobust, Importance
+from sb3_fail.game.two_samples import compare
 from sb3_fail.nn.heads import Choices, SquashedGaussian
 
 START = th.tensor([0.3, 0.7])
@@ -104,3 +106,16 @@ def test_sampled_choices_follow_their_propensities_and_skip_missing_ones():
     frequencies = np.bincount(drawn @ [3, 1]) / len(drawn)
     propensities = head.log_prob(th.tensor(outputs), head.every_action()[None]).exp()[0]
     np.testing.assert_allclose(frequencies, propensities, atol=0.015)
+
+
+def test_an_action_that_was_rounded_to_its_bound_has_a_usable_propensity():
+    assert 0 < SquashedGaussian(1).propensity(th.tensor([[30.0, -6.0]]), th.ones(1, 1)) < 1
+
+
+def test_samples_are_told_apart_only_if_they_differ_by_more_than_chance():
+    rng, mass = np.random.default_rng(0), th.full((8, 40), 1 / 40)
+    expert, learner = th.tensor(rng.normal(size=(2, 8, 40, 3)), dtype=th.float32)
+    learner[4:] += 1
+    value, chance = compare(MMD(), [learner, expert], [mass, mass], 2, rng)
+    assert 0.7 < value[0] / chance[0] < 1.3
+    assert value[1] / chance[1] > 2.5

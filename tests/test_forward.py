@@ -13,6 +13,7 @@ from sb3_fail.common.states import States
 from sb3_fail.common.target import with_endings
 from sb3_fail.discriminators import MMD, Discriminator
 from sb3_fail.experience.transitions import Transitions
+from sb3_fail.nn.mlp import run
 from sb3_fail.policies.encoders import Encoder
 from tests.support import (
     BUDGET,
@@ -149,6 +150,43 @@ def test_propensities_belong_to_the_stored_actions(actions):
     th.testing.assert_close(model.probes.rows.propensities, th.full((24,), 1 / 4 if actions == "box" else 1 / 15))
 
 
+def test_a_long_stage_records_the_propensities_of_the_challenger_that_played():
+    model, checked = build(FAIL, stage_steps=3, most_networks=2, n_rollouts=6, guide_share=0), []
+    train = model._train
+
+    def check(current, rollouts):
+        rows, weights = rollouts.rows, model.stages.acting(current.steps)
+        outputs = run([weight[rows.steps // 3] for weight in weights], th.relu, rows.states[:, None])[:, 0]
+        th.testing.assert_close(
+            rows.propensities, model.policy.head.propensity(outputs, rows.actions), rtol=0.01, atol=0
+        )
+        checked.append(bool(model.stages.trial.challenger))
+        train(current, rollouts)
+
+    model._train = check
+    assert model.learn().num_timesteps == 6 * (3 + 6)
+    assert any(checked)
+
+
+def test_steps_that_share_a_network_act_alike_in_numpy_and_in_torch():
+    policy = build(FAIL, warm_start="none", stage_steps=2, most_networks=3).learn(BUDGET).policy
+    observations, clock = np.float32([[0.3, -0.2]] * 7), np.arange(7)
+    actions, _ = policy.predict(observations, (clock,), deterministic=True)
+    assert [np.array_equal(actions[step], actions[step + 1]) for step in range(4)] == [True, False, True, False]
+    np.testing.assert_allclose(policy(th.tensor(observations), True, th.tensor(clock)).detach(), actions, atol=1e-5)
+
+
+def test_settings_are_saved_and_can_be_read_and_replaced_as_attributes(tmp_path):
+    model = build(FAIL, margin=0.1, lookahead=3)
+    model.n_iterations = 7
+    model.save(tmp_path / "model")
+    loaded = FAIL.load(tmp_path / "model")
+    assert loaded.settings == model.settings
+    assert (loaded.n_iterations, loaded.warm_start, loaded.settings.guide.lookahead) == (7, "guide", 3)
+    with pytest.raises(ValueError, match="solver must be"):
+        model.solver = "lp"
+
+
 def test_the_last_step_sees_the_terminal_observation_and_not_the_next_reset():
     model = build(FAIL, n_rollouts=20, policy_kwargs={"standardise": False}).learn()
     rows = model.probes.rows
@@ -205,7 +243,7 @@ def test_every_part_works_with_every_other(algorithm, discriminator, estimator, 
     model = build(algorithm, task=options, **parts)
     logged = model.learn(BUDGET).history
     assert model.policy.n_trained == 6
-    assert all(np.isfinite(list(entry.values())).all() for entry in logged)
+    assert all(np.isfinite(value) for entry in logged for name, value in entry.items() if name != "best_distance")
     assert any("average_regret" in entry for entry in logged) == (solver == "ftrl")
 
 

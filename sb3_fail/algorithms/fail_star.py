@@ -6,7 +6,6 @@ from typing import Any
 from sb3_fail.algorithms.forward import ForwardTraining
 from sb3_fail.algorithms.paper import paper_settings
 from sb3_fail.algorithms.plans import Actor, Round, blocks
-from sb3_fail.algorithms.stages import is_distinct
 from sb3_fail.algorithms.step_games import StepGames
 from sb3_fail.experience.transitions import Episodes
 from sb3_fail.settings import check_count
@@ -64,11 +63,11 @@ class FAILStar(ForwardTraining):
 
     def _challenge_again(self, games: StepGames, earlier: list[range]) -> None:
         """The roll-ins show how the earlier stages really play. The one that loses the most ground plays again."""
-        if self.settings.guided and not self.settings.rehearses:
+        if self._guide_is_learning:
             for age, stage in enumerate(reversed(earlier), 1):
                 self.stages.follow(self._acting_guide, stage, (1 + age) ** -UPTAKE_DECAY)
         found, rate = games.compare_play(earlier), self._game_rate()
         excess = found.value - found.chance
-        worst = int((excess.diff(prepend=excess.new_zeros(1)) * is_distinct(found)).argmax())
-        if rate and is_distinct(found)[worst]:
+        worst = int(excess.diff(prepend=excess.new_zeros(1)).argmax())
+        if rate and self.stages.defence(games, earlier[worst]).is_open(found)[worst]:
             self.stages.challenge_on_held_out(games, earlier[worst], rate)

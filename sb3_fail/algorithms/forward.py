@@ -123,12 +123,14 @@ class ForwardTraining(InPasses):
             at = known[0].steps
             nearby = known[0].take((at >= steps.start - NEARBY_STEPS) & (at < steps.stop + NEARBY_STEPS))
             self._study(examples, rollouts.rows, [*known, nearby] if nearby.size else known, self.plan.n_trained)
-        if self.settings.guided and not self.settings.rehearses:
-            self.stages.follow(self._acting_guide, range(steps.start, max(steps.stop, self._untrained_until(steps))))
+        catches_up = self._catch_up(rollouts.rows.take(probed)) if self._is_first_after_a_win(steps) else False
+        if self._guide_is_learning or catches_up:
+            self.stages.follow(
+                self._acting_guide, range(steps.start, steps.stop if self.stages.n_inherited else self._horizon)
+            )
 
-    def _untrained_until(self, steps: range) -> int:
-        """In a first pass the guide is also what later steps begin with."""
-        return self._horizon if steps.stop > self.stages.n_inherited else 0
+    def _is_first_after_a_win(self, steps: range) -> bool:
+        return self.stages.follows_a_win(steps) and self.stages.trial.holder_value == math.inf
 
     def _games(self, rollouts: Episodes, expert: Episodes) -> StepGames:
         model = Remembering(self.learner.world) if self.settings.has_model else None

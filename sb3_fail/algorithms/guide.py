@@ -60,14 +60,27 @@ class Guided(InRounds):
     def _study(self, examples: Transitions, newest: Transitions, known: list[Transitions], n_rounds: int) -> None:
         """Fit the model to all that is known, after so many rounds, and then a guide that has no rehearsal."""
         settings, pace = self.settings, (1 + n_rounds / SETTLING_ROUNDS) ** -0.5
-        n_updates = settings.steady_updates
+        n_updates = max(settings.steady_updates, newest.size // settings.steps_per_update)
         if self.rehearsed.size():
             known, pace = [*known, self.rehearsed.rows], pace * self.rounds.pace
         else:
             n_updates += round(settings.fading_updates * math.exp(-n_rounds / FADING_ROUNDS))
         self._fit_model(examples, newest, known, n_updates, pace)
-        if settings.guided and not settings.rehearses:
+        if self._guide_is_learning:
             self._improve_guide(known, n_updates, pace)
+
+    @property
+    def _guide_is_learning(self) -> bool:
+        return self.settings.guided and not self.settings.rehearses
+
+    def _catch_up(self, visited: Transitions) -> bool:
+        """Train a rehearsed guide where it has not been, unless it has proved good. Returns whether it was trained."""
+        n_updates, rounds = self.settings.catch_up_updates, self.rounds
+        if not (self.settings.rehearses and self.guide is self.learner.network and n_updates and visited.size):
+            return False
+        rate = rounds.pace * self.settings.guide_rate
+        self._record(**self.learner.improve(self.witness, visited, n_updates, rate, rounds.cloning, self._rng))
+        return True
 
     def _improve_guide(self, known: list[Transitions], n_updates: int, pace: float) -> None:
         visited = join([source.take(source.draw(N_GUIDING_STATES, self._rng)) for source in known])

@@ -12,21 +12,24 @@ from sb3_fail.algorithms.plans import Actor, Plan, Planner, Round
 from sb3_fail.algorithms.stages import Stages, Trial
 from sb3_fail.experience.batches import Episode
 from sb3_fail.experience.transitions import Episodes, Transitions
+from sb3_fail.lookahead.yardstick import IMITATED
 from sb3_fail.nn.heads import StochasticHead
 from sb3_fail.nn.mlp import in_numpy, run
 from sb3_fail.policies.encoders import to_numpy
 from sb3_fail.rollouts.collector import Behaviour
 
-# A guide that seems to have converged still gets this share of a budget, up to ``shortest_rehearsal``.
-LEAST_GUIDE_SHARE = 0.4
+# A guide that has converged without imitating the expert gets only this part of its share of a budget.
+POOR_SHARE = 0.5
+# A pass is at least this share of all the passes before it.
+GROWTH = 0.7
 # The stages' solutions are dropped if the guide comes to score this much more than they did. Scores are noisy.
 OVERTAKEN = 0.2
 
 
 class InPasses(Guided):
-    """A pass goes on across calls to ``learn``. The next is as large as the budget, or as all before it together.
+    """A pass goes on across calls to ``learn``. The next is as large as the budget, or larger if much came before it.
 
-    So however a budget is cut, the last whole pass has at least a quarter of it, and starts from what the others found.
+    However a budget is cut, the last whole pass has about a quarter of it or more, and builds on the others.
     """
 
     _training_parts = (*Guided._training_parts, "plan", "stages", "rollout_buffer")
@@ -97,7 +100,7 @@ class InPasses(Guided):
         plan.start, plan.open_ended, plan.laid_out = plan.n_steps, budget is None, False
         self.stages.n_inherited = int(self.policy.n_trained)
         if settings.n_rollouts is None:
-            plan.end = plan.start + (self._default_size if budget is None else max(budget, plan.start))
+            plan.end = plan.start + (self._default_size if budget is None else max(budget, round(GROWTH * plan.start)))
         if not settings.rehearses:
             self._lay_out()
 
@@ -110,6 +113,8 @@ class InPasses(Guided):
             plan.rounds = planner.even(plan.stage_steps, n_rollouts)
         elif left >= planner.cheapest or not self.settings.rehearses:
             plan.rounds = planner.within(plan.stage_steps, left)
+        if plan.rounds:
+            self._open_stage(plan.rounds[0].steps)
         if plan.open_ended or n_rollouts:
             plan.end = plan.n_steps + plan.cost(self.n_envs)
 
@@ -158,12 +163,8 @@ class InPasses(Guided):
         elif settings.stage_steps and cheapest <= plan.end - plan.start:
             reserve = max(reserve, cheapest)
         last = plan.end - (reserve if reserve >= cheapest else 0)
-        n_least = (
-            min(LEAST_GUIDE_SHARE * plan.end, settings.shortest_rehearsal),
-            settings.plateau_horizons * self._horizon,
-        )
         while self.rounds.n_played or plan.n_steps < last:
-            if not self.rounds.n_played and plan.end - plan.n_steps >= cheapest and self._has_converged(*n_least):
+            if not self.rounds.n_played and plan.end - plan.n_steps >= cheapest and self._guide_is_done():
                 break
             n_left = min(last - plan.n_steps, self._total_timesteps - self.num_timesteps)
             if self.collector.stopped or not self._play_a_round(n_left, callback):
@@ -172,11 +173,24 @@ class InPasses(Guided):
             self._count_update()
         return True
 
+    def _guide_is_done(self) -> bool:
+        """A guide that imitates the expert is the best use of a small budget. Another leaves more to games."""
+        settings = self.settings
+        share = settings.guide_share * (1 if self.judge.standing.best >= IMITATED else POOR_SHARE)
+        n_least = min(share * self.plan.end, settings.shortest_rehearsal)
+        return self._has_converged(n_least, settings.plateau_horizons * self._horizon)
+
+    @property
+    def _is_overtaken(self) -> bool:
+        return self.judge.standing.best > self.stages.score + OVERTAKEN
+
     def _follow_guide(self) -> None:
-        if self.judge.standing.best > self.stages.score + OVERTAKEN:
+        """Among solutions, the guide stays as it was when they were found, until a pass comes to its stage."""
+        if self._is_overtaken:
             self.stages.own[:] = False
-        self.stages.follow(self._acting_guide, range(self._horizon))
+        self.stages.guide_score = self.judge.standing.best
         if not self.stages.own.any():
+            self.stages.follow(self._acting_guide, range(self._horizon))
             self.policy.network.assign(self._acting_guide)
         self._distilled = False
 
@@ -184,15 +198,23 @@ class InPasses(Guided):
     def _train(self, current: Round, rollouts: Episodes) -> None:
         """Learn from a round's roll-outs."""
 
+    def _open_stage(self, steps: range) -> None:
+        """Give a stage the weights that it starts from."""
+        if self.settings.guided:
+            self.stages.follow(self._acting_guide, steps)
+        elif self.settings.warm_start == "previous" and steps.stop > self.stages.n_inherited and steps.start:
+            self.stages.install(steps, self.stages.after_previous(steps), own=False)
+
     def _end_stage(self, steps: range) -> None:
         stages, following = self.stages, self.plan.rounds[1:2]
         self.policy.n_trained.clamp_(min=steps.stop)
         stages.trial, self._distilled = Trial(), False
-        if following and self.settings.warm_start == "previous" and steps.stop >= stages.n_inherited:
-            stages.install(following[0].steps, stages.after_previous(following[0].steps), own=False)
+        if following:
+            self._open_stage(following[0].steps)
         if not following and self.settings.rehearses and self.rollout_buffer.size():
             stages.score = self._score(self.rollout_buffer.rows)
-            self._follow_guide()
+            if self._is_overtaken:
+                self._follow_guide()
 
     # Roll-outs
 
@@ -237,7 +259,7 @@ class InPasses(Guided):
         steps = th.arange(len(weights[0]) * self.policy.span, device=self.device).view(len(weights[0]), -1, 1)
         table = (episodes.first + th.minimum(steps, episodes.lengths - 1)).flatten(1)
         outputs = run(weights, self.policy.steps.activation, rows.states[table, : self.policy.encoder.width])
-        propensities = head.log_prob(outputs, rows.actions[table, None])[..., 0].exp()
+        propensities = head.propensity(outputs, rows.actions[table])
         live = (steps < episodes.lengths).flatten(1)
         rows.propensities[table[live]] = propensities[live]
         if current.actor == "uniform":

@@ -135,7 +135,7 @@ class Planner:
         """Equal roll-outs from most of the budget. The rest lifts the cheapest stages to a common number of steps."""
         stages, costs = self._stages(stage_steps), self._costs(stage_steps)
         # Without a model every probe enters the game, whose cost is quadratic in their number.
-        fewest = max(1, int((1 - self.settings.early_share * self.settings.has_model) * budget // costs.sum()))
+        fewest = max(1, int((1 - self.settings.early_stage_share * self.settings.has_model) * budget // costs.sum()))
         low, high = 0, budget
         while low < high:
             level = (low + high + 1) // 2

@@ -6,7 +6,7 @@ roll-outs that it was not solved on, so a game costs nothing where the holder is
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch as th
@@ -14,16 +14,11 @@ from torch import Tensor
 
 from sb3_fail.algorithms.step_games import Solved, StepGames, Weights
 from sb3_fail.game import stacks
-from sb3_fail.game.two_samples import Comparison
+from sb3_fail.game.defence import Defence
+from sb3_fail.lookahead.judge import GOOD
+from sb3_fail.lookahead.yardstick import IMITATED
 from sb3_fail.nn.heads import StochasticHead
 from sb3_fail.policies.stepwise import StepwisePolicy
-
-# A holder is challenged only if the discriminator's value is this many times what chance would give.
-DISTINCT = 1.3
-# This share of the margin that defends the guide defends a stage's own solution.
-OWN_MARGIN = 0.3
-# A margin falls as the root of the held-out probes, and its square is halved by this many.
-HALVING = 6
 
 Logged = dict[str, float]
 
@@ -48,6 +43,8 @@ class Stages:
         self.n_inherited = 0
         #: The score of the last pass's whole episodes.
         self.score = math.inf
+        #: The guide's best score in its rehearsal. One that has had none gets the benefit of the doubt.
+        self.guide_score = IMITATED
 
     # Reading and writing
 
@@ -104,41 +101,46 @@ class Stages:
 
     def challenge_on_held_out(self, games: StepGames, stage: range, rate: float) -> Logged:
         """Solve on some of the roll-outs, and let the estimator choose on the others."""
-        holder, logged = self.weights([stage]), {}
+        holder, defence = self.weights([stage]), self.defence(games, stage)
+        value = chance = math.inf
         if games.model is not None and len(stage) == 1:
             found = games.compare_policy(stage, holder)
-            logged = {"game_value": float(found.value)}
-            if not is_distinct(found):
-                return logged
+            value, chance = float(found.value), float(found.chance)
+            if not defence.is_open(found) and not (defence.lenient and self.follows_a_win(stage)):
+                return {"game_value": value}
         training, held_out = games.split()
         solved = self._challengers(training, stage, holder, rate)
         contenders = [holder, solved.weights]
         if games.guide is not None and self._is_own(stage):
-            contenders.append(
-                self._as_stage(self.policy.tempered(games.guide.weights, games.settings.guide_temperature), stage)
-            )
+            guide = self.policy.tempered(games.guide.weights, games.settings.guide_temperature)
+            contenders.append(self._as_stage(guide, stage))
         values = held_out.values(stage, stacked := _stacked(contenders))
-        best, n_solved = int(values.argmin()), len(solved.weights[0])
-        n_unseen = 0 if held_out is training else len(held_out.rollouts)
-        margin = self._margin(games, stage) * games.novelty(stage) / (1 + n_unseen / HALVING) ** 0.5
-        if values[best] < (1 - margin) * values[0]:
-            self.install(stage, _pick(stacked, best), own=best <= n_solved)
-        return logged | _lowest(solved)[1]
+        best, n_held_out = int(values.argmin()), 0 if held_out is training else len(held_out.rollouts)
+        value = float(values[0]) if defence.lenient else min(float(values[0]), value)
+        if values[best] < defence.bar(value, chance, n_held_out, games.novelty(stage)):
+            self.install(stage, _pick(stacked, best), own=best <= len(solved.weights[0]))
+        return _lowest(solved)[1]
 
     def challenge_by_trial(self, games: StepGames, stage: range, rate: float, is_last_round: bool) -> Logged:
         """The estimator sees one step ahead, so a challenger for several steps has to play them to win."""
         found, trial = games.compare_play([stage]), self.trial
         value, played = float(found.value), trial.challenger or self.weights([stage])
-        if trial.challenger and value < (1 - self._margin(games, stage)) * trial.holder_value:
+        if trial.challenger and value < self.defence(games, stage).bar(trial.holder_value, float(found.chance)):
             self.install(stage, trial.challenger)
             trial.challenger = []
         if not trial.challenger:
-            trial.holder_value = value
-        if is_last_round or trial.holder_value <= DISTINCT * found.chance:
+            trial.holder_value = min(value, trial.holder_value)
+        if is_last_round or trial.holder_value <= self.defence(games, stage).distinct * found.chance:
             trial.challenger = []
             return {"game_value": value}
+        games = replace(games, looks_ahead=games.model is not None)
         trial.challenger, logged = _lowest(self._challengers(games, stage, played, rate))
         return logged
+
+    def defence(self, games: StepGames, stage: range) -> Defence:
+        if self._is_own(stage) or self.guide_score < IMITATED:
+            return Defence.of_unproven(games.settings.margin)
+        return (Defence.of_proven_guide if self.guide_score >= GOOD else Defence.of_guide)(games.settings.margin)
 
     def _challengers(self, games: StepGames, stage: range, near: Weights, rate: float) -> Solved:
         """A policy that is certain cannot see what else it might do, so the game is also solved from a wide start."""
@@ -152,22 +154,18 @@ class Stages:
         rate *= settings.challenge_pace if settings.guided else 1
         return games.solve([stage] * 2, _stacked([near, wide]), settings.n_iterations, rate)
 
+    def follows_a_win(self, stage: range) -> bool:
+        """Whether the stage begins where a game has led, and so perhaps where the guide has never been."""
+        return stage.start > 0 and self._is_own(range(stage.start - 1, stage.start))
+
     def _is_own(self, stage: range) -> bool:
         return bool(self.own[self.policy.networks_of(stage)].any())
 
-    def _margin(self, games: StepGames, stage: range) -> float:
-        return games.settings.margin * (OWN_MARGIN if self._is_own(stage) else 1)
-
     def state_dict(self) -> dict[str, Any]:
-        return {"own": self.own, "n_inherited": self.n_inherited, "score": self.score, "trial": vars(self.trial)}
+        return {name: value for name, value in vars(self).items() if name != "policy"} | {"trial": vars(self.trial)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state, trial=Trial(**state["trial"]))
-
-
-def is_distinct(found: Comparison) -> Tensor:
-    """(S,): whether the learner can be told from the expert."""
-    return found.value > DISTINCT * found.chance
 
 
 def _stacked(parts: Sequence[Weights]) -> Weights:

@@ -1,5 +1,6 @@
 """Sets up the games of given steps from roll-outs, and solves them or finds their value."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +12,11 @@ from torch import Tensor
 
 from sb3_fail.common.forward_settings import ForwardSettings
 from sb3_fail.discriminators import Discriminator
-from sb3_fail.experience.transitions import Episodes, Snapshot
+from sb3_fail.experience.transitions import Episodes, Snapshot, Transitions
 from sb3_fail.game import stacks
 from sb3_fail.game.embedding import Embedding, sharpened
 from sb3_fail.game.estimators import DoublyRobust, Importance, is_enumerated, n_candidates
+from sb3_fail.game.imagining import imagine
 from sb3_fail.game.solvers import SOLVERS, Game, Solution
 from sb3_fail.game.two_samples import Comparison, compare
 from sb3_fail.lookahead.remembering import Remembering
@@ -28,6 +30,9 @@ MAX_PAIRS = 2048**2
 MAX_COMPARED = 12
 # Fewer probes than this may not even hold each action once, and judge worse than those that were solved on.
 FEWEST_HELD_OUT = 6
+# A game that looks ahead plays this share of its iterations on real roll-outs, and then imagines about this many steps
+# in each. Its starts are moved by this many typical changes, so that a few roll-outs teach it to correct its course.
+REAL_SHARE, IMAGINED_STEPS, JITTER = 0.2, 8, 0.5
 
 Weights = list[Tensor]
 """Of S stages, as ``game.stacks`` lays them out."""
@@ -45,6 +50,8 @@ class StepGames:
 
     :param policy: gives the shape of the networks, and is not changed.
     :param guide: states drift under its actions or, if there is none, under the average of all actions.
+    :param looks_ahead: whether a game that has begun on the roll-outs goes on from where the model says that its
+        policy would be. The stages of a call are then all the same one.
     """
 
     settings: ForwardSettings
@@ -56,6 +63,7 @@ class StepGames:
     rollouts: Episodes
     expert: Episodes
     rng: np.random.Generator
+    looks_ahead: bool = False
 
     @property
     def head(self) -> StochasticHead:
@@ -90,12 +98,19 @@ class StepGames:
         return Solved(weights, {name: th.cat([each.logged[name] for each in batches]) for name in batches[0].logged})
 
     def _solve_batch(self, stages: Sequence[range], start: Weights, n_iterations: int, rate: float) -> Solved:
-        def draw(weights: Weights) -> Game:
-            steps = self._steps(stages)
-            sides = self._sides(steps, self._n_probes(len(steps) // len(stages)))
-            return self._game(stages, weights, *sides, lasting=not self._redraws)
+        iterations = itertools.count()
+        sides: list[Snapshot] = []
 
-        game = replace(draw(start), redraw=draw if self._redraws else None)
+        def draw(weights: Weights) -> Game:
+            n_imagined = next(iterations) - math.ceil(REAL_SHARE * n_iterations)
+            if not self.looks_ahead or n_imagined < 0:
+                steps = self._steps(stages)
+                sides[:] = self._sides(steps, self._n_probes(len(steps) // len(stages)))
+            elif n_imagined % math.ceil(len(stages[0]) / IMAGINED_STEPS) == 0:
+                sides[:] = self._imagined_sides(stages[0], weights)
+            return self._game(stages, weights, sides[0], sides[1], lasting=not self._redraws)
+
+        game = replace(draw(start), redraw=draw if self._redraws else None, exact=self.discriminator.exact)
         solution = SOLVERS[self.settings.solver](game, start, n_iterations, rate)
         return Solved(solution.weights, _logged(game, solution))
 
@@ -106,7 +121,10 @@ class StepGames:
         sides, values = self._sides(steps, self._n_probes(len(steps), self.settings.most_points)), []
         seed = self.rng.integers(2**63)
         for weights in zip(*(weight.split(1) for weight in contenders), strict=True):
-            game = replace(self, rng=np.random.default_rng(seed))._game([stage], list(weights), *sides, lasting=False)
+            game = replace(self, rng=np.random.default_rng(seed))._game(
+                [stage], list(weights), *sides, lasting=is_enumerated(self.head)
+            )
+            game.estimator.truncate()
             signed = game.estimator.weights(game.policy(list(weights)))
             values.append(game.by_stage((signed * game.oracle(signed)).sum(1)))
         return th.cat(values)
@@ -142,7 +160,9 @@ class StepGames:
     @property
     def _redraws(self) -> bool:
         """Whether each iteration samples its own probes and actions. Algorithm 1 sums witnesses at fixed points."""
-        return self.model is not None and not is_enumerated(self.head) and self.settings.solver == "gradient"
+        n_points = len(self.rollouts) * (self.head.n_actions + 2)
+        is_worth_it = self.looks_ahead or not is_enumerated(self.head) or n_points > 2 * self.settings.most_points
+        return self.model is not None and is_worth_it and self.settings.solver == "gradient"
 
     @property
     def _points_a_probe(self) -> int:
@@ -160,6 +180,25 @@ class StepGames:
         sides = self.rollouts.at(at, n_rollouts, self.rng), self.expert.at(at, self.settings.most_experts, self.rng)
         learner, expert = (s if self.model is None else s._replace(rows=self.model.after(s.rows)) for s in sides)
         return learner, expert
+
+    def _imagined_sides(self, stage: range, weights: Weights) -> tuple[Snapshot, Snapshot]:
+        assert self.model is not None
+        steps, n_policies = self._steps([stage]), len(weights[0])
+        real, _ = self._sides(np.array([stage.start]), len(self.rollouts))
+        n_paths = math.ceil(self.settings.fresh_points / self._points_a_probe / len(steps) ** 0.5)
+        drawn = (
+            th.zeros(n_policies, 1, dtype=th.long),
+            th.as_tensor(self.rng.integers(len(self.rollouts), size=n_paths)),
+        )
+        rows, mass = Transitions(*(column[drawn] for column in real.rows)), real.mass[drawn]
+        rows = rows._replace(states=self.model.jittered(rows.states, JITTER, self.rng))
+        first = Snapshot(rows, real.live[drawn], mass / mass.sum(1, keepdim=True).clamp_min(1e-12))
+
+        def policy(n_taken: int, states: Tensor) -> Tensor:
+            return self._outputs(stacks.one_of(weights, n_taken // self.policy.span), states)
+
+        _, expert = self._sides(np.tile(steps, n_policies), 1)
+        return imagine(self.model, self.head, policy, first, steps - stage.start, self.rng), expert
 
     def _game(
         self, stages: Sequence[range], start: Weights, learner: Snapshot, expert: Snapshot, lasting: bool

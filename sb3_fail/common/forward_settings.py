@@ -8,7 +8,8 @@ from sb3_fail.lookahead.settings import Settings
 from sb3_fail.settings import Checked, check_choice, check_count, count, number, share
 
 ESTIMATORS, WARM_STARTS = ("doubly_robust", "importance"), ("guide", "previous", "none")
-GUIDED_ITERATIONS = 60
+# Games that start from the guide have less far to go, and it says better where states are heading.
+GUIDED: dict[str, Any] = {"n_iterations": 60, "drift_steps": 4}
 # A model that is fitted to the stages' roll-outs alone has little to learn from, and is fitted many times.
 SMALL_MODEL = {
     "model_width": 96,
@@ -49,9 +50,9 @@ class ForwardSettings(Checked):
     shown_share: float = share(0.1)
     most_shown: int = count(8000)
     """IFAIL's expert plays whole episodes for its guide to follow, with this share of a budget, up to so many steps."""
-    early_share: float = share(0.2)
+    early_stage_share: float = share(0.2)
     """Early stages are cheap, and spoil all that follows if they go wrong, so this share of a budget goes to them."""
-    block_rounds: int = count(4, smallest=2)
+    block_rounds: int = count(3, smallest=2)
     """The rounds that the roll-outs of a stage of several steps are split into."""
     most_networks: int = count(100)
     """On a longer horizon, neighbouring steps share a network."""
@@ -60,8 +61,12 @@ class ForwardSettings(Checked):
     steady_updates: int = count(7)
     fading_updates: int = count(45, smallest=0)
     """Of the model, after each round: a constant number, plus one that fades as what is new in each stage does."""
+    steps_per_update: int = count(200)
+    """A large round raises the constant number, to one for so many of its steps."""
     guide_updates: float = number(1.0)
-    """A guide that has no rehearsal gets so many updates for each of those."""
+    """A guide that has no rehearsal gets so many updates for each of the model's."""
+    catch_up_updates: int = count(80, smallest=0)
+    """A guide that is not yet good gets these after a game has won, in the states that the game leads to."""
     guide_rate: float = number(5e-3)
     guide_temperature: float = share(0.125)
     """The guide is trained for its greedy actions, so the stages that follow it sample close to those."""
@@ -70,12 +75,12 @@ class ForwardSettings(Checked):
     distilling_updates: int = count(300)
 
     # The games
-    drift_steps: int = count(4, smallest=0)
+    drift_steps: int = count(2, smallest=0)
     """With a model, states are compared together with this many that follow them."""
     most_points: int = count(1024)
     most_experts: int = count(512)
     """A game's cost is quadratic in its points. Probes beyond the limit still train the model."""
-    challenge_pace: float = number(3.0)
+    challenge_pace: float = number(1.5)
     """A factor on the learning rate where the guide has been found wrong, since the game then has far to go."""
     fresh_points: int = count(256)
     """Where actions are too many to ask the model about them all, each iteration samples about this many points."""
@@ -101,8 +106,8 @@ class ForwardSettings(Checked):
     def of(cls, own: dict[str, Any], guide: dict[str, Any]) -> "ForwardSettings":
         """From values for its own fields, and for the guide's. None stands for a default."""
         settings = cls(**{name: value for name, value in own.items() if value is not None})
-        if settings.guided and own.get("n_iterations") is None:
-            settings = replace(settings, n_iterations=GUIDED_ITERATIONS)
+        if settings.guided:
+            settings = replace(settings, **{name: value for name, value in GUIDED.items() if own.get(name) is None})
         if "guide" not in own and not settings.rehearses:
             guide = SMALL_MODEL | guide
         return replace(settings, guide=replace(settings.guide, **guide))

@@ -1,7 +1,7 @@
 """The interface that every discriminator, a user's included, has."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
@@ -20,6 +20,9 @@ class Discriminator:
     The learner's points have positive weights on balance and the expert's negative ones; they need not sum to zero.
     A subclass overrides ``witness``, or ``oracle`` if it can share work between calls or games.
     """
+
+    #: Whether its responses are the best ones. Otherwise a game's last iterate is returned, and not its lowest.
+    exact: ClassVar[bool] = True
 
     def witness(self, points: Tensor, weights: Tensor) -> Tensor:
         """The best f at the points: (N, D) and (N,) to (N,)."""

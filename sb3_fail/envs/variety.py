@@ -11,6 +11,8 @@ import numpy as np
 
 # The spread of the first position, and of the expert's actions.
 START_NOISE, EXPERT_NOISE = 0.01, 0.03
+# The expert corrects only misses that its own noise would hardly cause, as when it takes over from a learner.
+SLACK = 0.04
 
 
 class Plane(gym.Env):
@@ -46,14 +48,17 @@ class Plane(gym.Env):
         """The expert's, which leaves room to catch up where actions allow."""
         return 1.0 if self.discrete else 0.8
 
-    def _action(self, direction: np.ndarray) -> np.ndarray:
+    def _action(self, direction: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Go on in a direction, and make up for any miss of the present target that is beyond the slack."""
+        miss = target - self.position
+        wanted = self.speed * direction + (miss - miss.clip(-SLACK, SLACK)) / self.STRIDE
         if self.discrete:
-            return direction.round().astype(int) + 1
-        return np.clip(self.speed * direction + self.np_random.normal(0, EXPERT_NOISE, 2), -1, 1).astype(np.float32)
+            return wanted.clip(-1, 1).round().astype(int) + 1
+        return np.clip(wanted + self.np_random.normal(0, EXPERT_NOISE, 2), -1, 1).astype(np.float32)
 
 
 class Fork(Plane):
-    """The expert goes forward along one of two or three branches, which it draws anew in each episode.
+    """The expert goes forward along one of two or three branches, which it draws at each first step.
 
     :param shares: how often it takes each branch, from left to right.
     """
@@ -69,14 +74,15 @@ class Fork(Plane):
         return self.n_steps * self.STRIDE * self.speed * self.directions
 
     def expert(self, _: np.ndarray) -> np.ndarray:
+        branch = np.abs(self.targets()[:, 0] - self.position[0]).argmin()
         if not self.n_steps:
-            self._branch = self.np_random.choice(len(self.shares), p=self.shares)
-        return self._action(self.directions[self._branch])
+            branch = self.np_random.choice(len(self.shares), p=self.shares)
+        return self._action(self.directions[branch], self.targets()[branch])
 
-    def branches(self, last_observations: np.ndarray) -> np.ndarray:
-        """The branch on which each whole episode ended, or -1 if that is over a quarter of the way to the next one."""
+    def branches(self, observations: np.ndarray, step: int) -> np.ndarray:
+        """The branch of each observation (n, 2) at a step, or -1 if it is over a quarter of the way to the next."""
         ends = np.linspace(-1, 1, len(self.shares))
-        misses = np.abs(last_observations[:, :1] / self.targets()[-1, 0] - ends)
+        misses = np.abs(observations[:, :1] / (step * self.STRIDE * self.speed) - ends)
         return np.where(misses.min(1) < (ends[1] - ends[0]) / 4, misses.argmin(1), -1)
 
 
@@ -97,4 +103,4 @@ class Timetable(Plane):
         return np.array([[self.STRIDE * self.speed * n_strides, 0]])
 
     def expert(self, _: np.ndarray) -> np.ndarray:
-        return self._action(np.array([[1, 0, -1, 0][min(self.n_steps // self.leg, 3)], 0]))
+        return self._action(np.array([[1, 0, -1, 0][min(self.n_steps // self.leg, 3)], 0]), self.targets()[0])

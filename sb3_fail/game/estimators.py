@@ -49,11 +49,14 @@ class Importance:
 
     def ratios(self, outputs: Tensor) -> Tensor:
         """(G, n): pi(a | x) / p."""
-        return self.head.log_prob(outputs, self.taken)[..., 0].exp() / self.rows.propensities
+        return self.head.propensity(outputs, self.rows.actions) / self.rows.propensities
 
     def weights(self, outputs: Tensor) -> Tensor:
         """From the policy's outputs (G, n, n_outputs) to signed weights (G, N)."""
         return th.cat([self.mass * self.ratios(outputs) + self.absorbed, -self.expert_mass], 1)
+
+    def truncate(self) -> None:
+        """Trade a little bias for less variance, where there is a model to fall back on."""
 
     def stakes(self, witness: Tensor) -> Tensor:
         """(G,): how much the choice of action changes the witness, as a root mean square."""
@@ -79,6 +82,8 @@ class DoublyRobust(Importance):
     :param lasting: whether they also have to serve the policies that come after it.
     """
 
+    largest_correction = MAX_CORRECTION
+
     def __init__(
         self,
         head: StochasticHead,
@@ -101,9 +106,13 @@ class DoublyRobust(Importance):
     def weights(self, outputs: Tensor) -> Tensor:
         log_probs = self.head.log_prob(outputs, self.actions)
         ratios = log_probs[..., 0] - self.rows.propensities.log()
-        correction = self.mass * ratios.clamp_max(np.log(MAX_CORRECTION)).exp()
+        correction = self.mass * ratios.clamp_max(np.log(self.largest_correction)).exp()
         direct = self.mass[..., None] * (log_probs[..., 1:] - self.log_proposal).softmax(-1)
         return th.cat([correction + self.absorbed, -self.expert_mass, -correction, direct.flatten(1)], 1)
+
+    def truncate(self) -> None:
+        """Limit weights to the root of the number of probes, so that one probe cannot decide between two policies."""
+        self.largest_correction = min(self.mass.shape[1] ** 0.5, MAX_CORRECTION)
 
     def _split(self, witness: Tensor) -> tuple[Tensor, Tensor]:
         """The witness of the model's errors (G, n) and of its predictions for the candidates (G, n, m)."""
@@ -116,7 +125,7 @@ class DoublyRobust(Importance):
 
     def lowest(self, witness: Tensor) -> Tensor:
         errors, candidates = self._split(witness)
-        correction = errors * self.rows.propensities.reciprocal().clamp_max(MAX_CORRECTION)
+        correction = errors * self.rows.propensities.reciprocal().clamp_max(self.largest_correction)
         if is_enumerated(self.head):
             costs = candidates + (self.actions[:, :, 1:] == self.taken).all(-1) * correction[..., None]
         else:
@@ -124,12 +133,12 @@ class DoublyRobust(Importance):
         return self._fixed(witness) + (self.mass * costs.amin(-1)).sum(1)
 
 
-def is_enumerated(head: StochasticHead) -> bool:
-    return head.n_actions <= MAX_ENUMERATED
+def is_enumerated(head: StochasticHead, lasting: bool = True) -> bool:
+    return head.n_actions <= (MAX_ENUMERATED if lasting else N_FRESH)
 
 
 def n_candidates(head: StochasticHead, lasting: bool) -> int:
-    return int(head.n_actions) if is_enumerated(head) else N_LASTING if lasting else N_FRESH
+    return int(head.n_actions) if is_enumerated(head, lasting) else N_LASTING if lasting else N_FRESH
 
 
 def _candidates(head: StochasticHead, start: Tensor, lasting: bool, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
@@ -137,7 +146,7 @@ def _candidates(head: StochasticHead, start: Tensor, lasting: bool, rng: np.rand
 
     A sample comes from the policy at the start. Half of a lasting one comes from a wider policy.
     """
-    if isinstance(head, Choices) and is_enumerated(head):
+    if isinstance(head, Choices) and is_enumerated(head, lasting):
         return head.every_action().to(start.device).expand(*start.shape[:2], -1, -1), start.new_zeros(())
     proposals = (start, head.widened(start)) if lasting else (start,)
     outputs = th.stack(proposals, 2).repeat_interleave(n_candidates(head, lasting) // len(proposals), 2)

@@ -15,6 +15,8 @@ from sb3_fail.game.estimators import Importance
 LEADER_STEPS = 4
 # The weight of the entropy in round t is this, over the root of t, in units of the stakes.
 ENTROPY = 0.3
+# Adam's first steps move every weight by the whole rate, which can throw actions to where they have no gradient.
+WARM_UP = 15
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Game:
     :param policy: from stacked network weights to outputs (G, n, n_outputs) in the sampled states.
     :param playable: (S, G / S), which of each stage's games count.
     :param redraw: gives the game on fresh samples, where those that were drawn for one policy say little of another.
+    :param exact: whether the oracle's responses are the best ones.
     """
 
     estimator: Importance
@@ -31,6 +34,12 @@ class Game:
     policy: Callable[[list[Tensor]], Tensor]
     playable: Tensor
     redraw: Callable[[list[Tensor]], "Game"] | None = None
+    exact: bool = True
+
+    @property
+    def comparable(self) -> bool:
+        """Whether a lower value means a better policy, and not luckier samples or a discriminator that lags."""
+        return self.exact and self.redraw is None
 
     def by_stage(self, values: Tensor) -> Tensor:
         """(G,) to (S,): the mean over each stage's games."""
@@ -53,10 +62,10 @@ class Solution(NamedTuple):
 
 
 class _Iterates:
-    """Network weights that Adam moves, and for each stage the lowest-valued ones so far."""
+    """Network weights that Adam moves, and for each stage the lowest-valued ones so far, if values are comparable."""
 
     def __init__(self, game: Game, start: list[Tensor], rate: float) -> None:
-        self.game = game
+        self.game, self.comparable = game, game.comparable
         self.weights = [weight.contiguous().clone().requires_grad_() for weight in start]
         self.best = [weight.detach().clone() for weight in self.weights]
         self.optimiser = th.optim.Adam(self.weights, rate, fused=True)
@@ -71,7 +80,7 @@ class _Iterates:
         return witness, utility
 
     def _keep_if_lowest(self, utility: Tensor) -> None:
-        lower = utility < self.value
+        lower = utility < (self.value if self.comparable else math.inf)
         if lower.any():
             self.value = utility.where(lower, self.value)
             for best, weight in zip(self.best, self.weights, strict=True):
@@ -86,13 +95,14 @@ class _Iterates:
 def gradient_game(game: Game, start: list[Tensor], n_iterations: int, rate: float) -> Solution:
     """Algorithm 4: the policy takes one gradient step against each best response.
 
-    On fresh samples the lowest value would be the luckiest, so the rate falls to zero and the last iterate is returned.
+    Where values are not comparable, the rate falls to zero and the last iterate is returned.
     """
     iterates = _Iterates(game, start, rate)
     for t in range(n_iterations):
         if game.redraw is not None and t:
-            iterates.game, iterates.value = game.redraw(iterates.weights), iterates.value + math.inf
-            iterates.optimiser.param_groups[0]["lr"] = rate * (1 - t / n_iterations) ** 2
+            iterates.game = game.redraw(iterates.weights)
+        if not game.comparable:
+            iterates.optimiser.param_groups[0]["lr"] = rate * min((t + 1) / WARM_UP, 1 - t / n_iterations)
         _, utility = iterates.play()
         iterates.descend(utility)
     return Solution(iterates.best, iterates.value)

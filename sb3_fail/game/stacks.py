@@ -20,3 +20,8 @@ def tied(weights: Sequence[Tensor]) -> list[Tensor]:
 def untied(weights: Sequence[Tensor]) -> list[Tensor]:
     """The G networks, stacked along one axis."""
     return [weight.expand(-1, weights[FIRST_BIAS].shape[1], -1, -1).flatten(0, 1) for weight in weights]
+
+
+def one_of(weights: Sequence[Tensor], index: int) -> list[Tensor]:
+    """Stages that have only their network of this number."""
+    return [weight[:, index : index + 1] if i == FIRST_BIAS else weight for i, weight in enumerate(weights)]

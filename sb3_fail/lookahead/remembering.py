@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch as th
+import torch.nn.functional as F
 from torch import Tensor
 
 from sb3_fail.experience.transitions import Transitions
@@ -24,6 +26,14 @@ class Remembering:
 
     def plain(self, states: Tensor) -> Tensor:
         return states[..., self.world.n_remembered :]
+
+    def jittered(self, states: Tensor, size: float, rng: np.random.Generator) -> Tensor:
+        """Moved at random by so many typical changes. A coordinate that the states agree on exactly stays."""
+        plain = self.plain(states)
+        moves = (
+            plain.new_tensor(rng.normal(0, size, plain.shape)) * self.world.unit * (plain != plain[:, :1]).any(1, True)
+        )
+        return states + F.pad(moves, (self.world.n_remembered, 0))
 
     def before(self, rows: Transitions) -> Transitions:
         """Rows that are laid out in episodes, with the memory in front of their states."""

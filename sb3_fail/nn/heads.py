@@ -24,6 +24,8 @@ SPREAD_WEIGHT = 1e-3
 OVERSHOOT = 1.1
 # Keeps actions where their density is finite.
 EDGE = 1 - 1e-6
+# Propensities and their ratios stay finite in float32 if their logarithms are within this.
+LOG_RANGE = 40.0
 
 
 class Head(ABC):
@@ -82,6 +84,10 @@ class StochasticHead(Head):
     @abstractmethod
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         """Outputs (..., n, n_outputs) and m actions for each, (..., n, m, n_dimensions), to (..., n, m)."""
+
+    def propensity(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        """Of one action for each row. An action that was rounded to its bound may seem impossible, but was taken."""
+        return self.log_prob(outputs, actions[..., None, :])[..., 0].clamp(-LOG_RANGE, LOG_RANGE).exp()
 
     @abstractmethod
     def divergence(self, outputs: Tensor, reference: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from torch import nn
 
 from sb3_fail.nn.heads import StochasticHead
 from sb3_fail.nn.mlp import run
@@ -23,6 +24,8 @@ class StepwisePolicy(SharedPolicy):
     """
 
     stochastic = True
+    # Corners let a policy send neighbouring states to different places.
+    default_activation = nn.ReLU
     n_trained: th.Tensor
     disagreement: th.Tensor
 
