@@ -42,11 +42,9 @@ class View:
         They are standardised afresh, since the reading changes, and widely enough that the learner is not out of reach.
         """
         rows = expert.rows
-        from_mean = (own - rows.states.mean(0)).square().mean(0).sqrt()
-        scale = th.maximum(rows.states.std(0, correction=0), REACH * from_mean).clamp_min(TIGHTEST_SPREAD)
-        view = cls.of(
-            Episodes(rows._replace(states=rows.states / scale, next_states=rows.next_states / scale)), n_features
-        )
+        std = rows.states.std(0, correction=0).clamp_min(TIGHTEST_SPREAD)
+        view = cls.of(Episodes(rows._replace(states=rows.states / std, next_states=rows.next_states / std)), n_features)
+        scale = th.maximum(std, REACH * (own - rows.states.mean(0)).square().mean(0).sqrt())
         compared = slice(-n_features, None)
         weights = view.metric * reliability(rows.states, own, as_read)[compared].clamp_min(LEAST_RELIABILITY)
         return cls(weights * (view.metric.norm() / weights.norm()) / scale[compared], view.radius)

@@ -47,6 +47,8 @@ class Witness:
         self.starts, self.arrivals = view(expert.rows.states), view(expert.rows.next_states)
         self.half_cost = HALF_COST * view.radius
         self.endings = self.arrivals[expert.rows.terminated][:MAX_ENDINGS]
+        apart = th.cdist(self.endings, self.endings).fill_diagonal_(th.inf)
+        self.ending_slack = apart.amin(1).median() if len(apart) > 1 else 0.0
         ended_at = th.bincount(expert.lengths[expert.terminated], minlength=horizon + 1)
         self.share_ended = ended_at.cumsum(0) / len(expert)
         self.resting = prices.resting(self.starts, self.arrivals, expert)
@@ -98,9 +100,11 @@ class Witness:
     def ending_cost(self, points: Tensor, steps: Tensor) -> Tensor:
         """The cost, for each step that remains, of terminating at points (..., d) at about these steps.
 
-        It is 1 against the experts who go on, and the distance to their last state against those who have finished.
+        It is 1 against the experts who go on, and the distance to their last state against those who have finished,
+        less what those states are usually apart.
         """
         if not len(self.endings):
             return points.new_ones(())
         distances = th.cdist(points.flatten(0, -2), self.endings).amin(-1).view(points.shape[:-1])
+        distances = (distances - self.ending_slack).clamp_min(0)
         return 1 - self.share_ended[(steps + EARLINESS).clamp_max(self.horizon)] * (1 - self.cost(distances))

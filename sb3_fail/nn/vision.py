@@ -5,24 +5,33 @@ import torch as th
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sb3_fail.nn.mlp import Mlp
+
 # Frames are shrunk to this many pixels a side, a batch of this size at a time.
 SIZE, SHRUNK_AT_ONCE = 64, 256
+# Compression keeps colour at a lower resolution than brightness, so all pictures lose it by this factor.
+COLOUR_BLUR = 2
 # Training shifts each picture by up to this many pixels, and adds up to this much noise, in deviations of a picture.
-SHIFT, NOISE = 5, 0.08
-# Changes between frames are small beside the picture itself.
-CHANGE_GAIN = 2.0
+SHIFT, NOISE = 4, 0.08
+# The channels are whitened, which brings out faint colours and changes. This much variance is added to each first, so
+# that compression noise is not brought out too.
+FAINTEST = 0.02
 # A moment's channels: its three colours, and the brightness of the frames before and after it.
 N_CHANNELS = 5
+# Each convolution's channels, kernel, stride and padding. Together they shrink a picture by the factor after them.
+CONVOLUTIONS, SHRINKING = ((24, 4, 4, 0), (32, 3, 2, 1), (32, 3, 2, 1)), 16
+WIDTH = 128
 
 
 def shrink(frames: np.ndarray, aspect: float) -> np.ndarray:
     """From uint8 frames (n, height, width, 3) to (n, SIZE, SIZE, 3), of their middle part of this aspect."""
-    cut = max(round((frames.shape[2] - aspect * frames.shape[1]) / 2), 0)
-    pictures = th.as_tensor(frames[:, :, cut : frames.shape[2] - cut].copy()).movedim(-1, 1)
-    small = [
-        F.interpolate(some, (SIZE, SIZE), mode="bilinear", antialias=True) for some in pictures.split(SHRUNK_AT_ONCE)
-    ]
-    return th.cat(small).movedim(1, -1).numpy()
+    cut, shrunk = max(round((frames.shape[2] - aspect * frames.shape[1]) / 2), 0), []
+    for some in th.as_tensor(frames[:, :, cut : frames.shape[2] - cut].copy()).split(SHRUNK_AT_ONCE):
+        small = F.interpolate(some.movedim(-1, 1), (SIZE, SIZE), mode="bilinear", antialias=True).float()
+        brightness = small.mean(1, keepdim=True)
+        colour = F.interpolate(F.avg_pool2d(small - brightness, COLOUR_BLUR), (SIZE, SIZE), mode="bilinear")
+        shrunk.append((brightness + colour).round().clamp(0, 255).byte().movedim(1, -1))
+    return th.cat(shrunk).numpy()
 
 
 def moments(frames: np.ndarray) -> np.ndarray:
@@ -32,33 +41,30 @@ def moments(frames: np.ndarray) -> np.ndarray:
 
 
 class Vision(nn.Module):
-    """From moments to standardised numbers."""
+    """From moments to standardised numbers. Kernels are held as matrices, which is what SOAP rotates."""
 
     mean: Tensor
     std: Tensor
+    whitening: Tensor
 
-    def __init__(self, n_outputs: int) -> None:
+    def __init__(self, n_outputs: int, rng: np.random.Generator) -> None:
         super().__init__()
-        with th.random.fork_rng(devices=[]):
-            self.layers = nn.Sequential(
-                *(nn.Conv2d(N_CHANNELS, 24, 4, 4), nn.ReLU()),
-                *(nn.Conv2d(24, 32, 3, 2, 1), nn.ReLU()),
-                *(nn.Conv2d(32, 48, 3, 2, 1), nn.ReLU(), nn.Flatten()),
-                *(nn.Linear(48 * (SIZE // 16) ** 2, 192), nn.LayerNorm(192), nn.ReLU()),
-                nn.Linear(192, n_outputs),
-            ).to(memory_format=th.channels_last)  # type: ignore[call-overload]
+        self.kernels, self.biases, n_channels = nn.ParameterList(), nn.ParameterList(), N_CHANNELS
+        for n_filters, size, _, _ in CONVOLUTIONS:
+            n_inputs, n_channels = n_channels * size**2, n_filters
+            self.kernels.append(th.tensor(rng.normal(0, (2 / n_inputs) ** 0.5, (n_filters, n_inputs))).float())
+            self.biases.append(th.zeros(1, n_filters))
+        self.head = Mlp([n_channels * (SIZE // SHRINKING) ** 2, WIDTH, WIDTH, n_outputs], rng)
         self.register_buffer("mean", th.zeros(n_outputs, dtype=th.float64))
         self.register_buffer("std", th.ones(n_outputs, dtype=th.float64))
+        self.register_buffer("whitening", th.eye(N_CHANNELS))
 
-    @th.no_grad()
-    def start(self, values: np.ndarray, rng: np.random.Generator) -> None:
-        """Take the scale of the outputs from some values, and draw the weights."""
+    def calibrate(self, pictures: Tensor, values: np.ndarray) -> None:
+        """Take the scales of the inputs and outputs from some examples."""
+        variances, directions = th.linalg.eigh(_levelled(pictures[:SHRUNK_AT_ONCE]).reshape(-1, N_CHANNELS).T.cov())
+        self.whitening[:] = directions * (variances + FAINTEST).rsqrt()
         self.mean[:] = th.as_tensor(values.mean(0))
         self.std[:] = th.as_tensor(np.where(np.ptp(values, axis=0) > 0, values.std(0), 1))
-        for layer in self.layers:
-            if isinstance(layer, nn.Conv2d | nn.Linear):
-                layer.weight[:] = th.as_tensor(rng.uniform(-1, 1, layer.weight.shape) * layer.weight[0].numel() ** -0.5)
-                nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
 
     def standardised(self, values: np.ndarray) -> Tensor:
         return ((th.as_tensor(values) - self.mean) / self.std).float()
@@ -68,29 +74,25 @@ class Vision(nn.Module):
 
     def forward(self, pictures: Tensor, rng: np.random.Generator | None = None) -> Tensor:
         """With a generator, the pictures are disturbed for training."""
-        x = (pictures if rng is None else _shifted(pictures, rng)).float()
-        std, mean = th.std_mean(x[:, ::4, ::4, :3], (1, 2, 3), keepdim=True)
-        x = x.flatten(1).sub_(mean.flatten(1)).div_(std.flatten(1) + 1).view_as(x) @ _MIXING
+        x = _levelled(pictures if rng is None else _shifted(pictures, rng))
         if rng is not None:
             generator = th.Generator().manual_seed(int(rng.integers(2**63)))
             x += rng.uniform(0, NOISE) * th.randn(x.shape[1:], generator=generator)
-        return self.layers(x.movedim(-1, 1))
+        x = (x @ self.whitening).movedim(-1, 1)
+        for kernel, bias, (n_filters, size, *strides) in zip(self.kernels, self.biases, CONVOLUTIONS, strict=True):
+            x = F.conv2d(x, kernel.view(n_filters, size, size, -1).movedim(-1, 1), bias[0], *strides).relu()
+        return self.head(x.movedim(1, -1).flatten(1))
 
 
-def _mixing() -> Tensor:
-    """Keeps the colours, and turns the frames before and after into their differences from this one."""
-    matrix = th.eye(N_CHANNELS)
-    matrix[:3, 3:] = -1 / 3
-    matrix[:, 3:] *= CHANGE_GAIN
-    return matrix
-
-
-_MIXING = _mixing()
+def _levelled(pictures: Tensor) -> Tensor:
+    """Each with a mean of 0 and a deviation of 1, whatever the light."""
+    x = pictures.float()
+    std, mean = th.std_mean(x[:, ::4, ::4, :3], (1, 2, 3), keepdim=True)
+    return x.sub_(mean).div_(std + 1)
 
 
 def _shifted(pictures: Tensor, rng: np.random.Generator) -> Tensor:
     padded = np.pad(pictures.numpy(), ((0, 0), (SHIFT, SHIFT), (SHIFT, SHIFT), (0, 0)), "edge")
     corners = rng.integers(2 * SHIFT + 1, size=(len(padded), 2)).tolist()
-    return th.as_tensor(
-        np.stack([each[y : y + SIZE, x : x + SIZE] for each, (y, x) in zip(padded, corners, strict=True)])
-    )
+    crops = [each[y : y + SIZE, x : x + SIZE] for each, (y, x) in zip(padded, corners, strict=True)]
+    return th.as_tensor(np.stack(crops))

@@ -12,16 +12,17 @@ from gymnasium import spaces
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.demonstrations.alignment import resample, steps_per_row
 from sb3_fail.experience.batches import Episode, take
+from sb3_fail.nn.soap import Soap, decaying
 from sb3_fail.nn.vision import Vision, moments, shrink
 from sb3_fail.recovery.base import Examples, Recovery
 
 # After the time of n frames, this many times the root of n have been rendered, in takes of this many frames.
-FILMING, TAKE = 25, 14
+FILMING, TAKE = 35, 14
 # The first reading waits for this many frames.
 FIRST_FRAMES = 300
 # This many examples are kept to train on. Half of each batch comes from the newest.
 N_KEPT, N_NEWEST = 3000, 600
-UPDATES_PER_EXAMPLE, BATCH_SIZE, LEARNING_RATE = 1.0, 32, 2e-3
+UPDATES_PER_EXAMPLE, BATCH_SIZE, LEARNING_RATE = 1.0, 32, 4e-3
 # Errors past this many deviations count linearly.
 HUBER_WIDTH = 0.1
 READ_AT_ONCE = 256
@@ -35,11 +36,11 @@ class FromVideo(Recovery):
         super().__init__(resample(recording, dt) if dt is not None and is_quicker else recording, space, dt)
         if self.recording.lengths.min() < 2:
             raise ValueError("A video needs at least three frames that are a step or more apart.")
-        self.n_warm_up = math.ceil(max(self.n_warm_up, FIRST_FRAMES * self.spacing))
+        self.n_warm_up = math.ceil(max(self.n_warm_up * 2, FIRST_FRAMES * self.spacing))
         height, width = recording.episodes[0].shape[1:3]
         self.aspect = width / height
-        self.network = Vision(self.vectors.width)
-        self.optimiser = th.optim.Adam(self.network.parameters(), fused=True)
+        self.network = Vision(self.vectors.width, np.random.default_rng(0))
+        self.optimiser = Soap(list(self.network.parameters()))
         self.kept = [th.zeros(0, dtype=th.uint8), th.zeros(0)]
         self.n_steps = self.n_filmed = 0
         self._takes: list[list[tuple[np.ndarray, np.ndarray]]] = [[]]
@@ -74,17 +75,14 @@ class FromVideo(Recovery):
 
     def _fit(self, recorded: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> None:
         if not len(self.kept[0]):
-            self.network.start(wanted, rng)
+            self.network.calibrate(th.as_tensor(recorded), wanted)
         new = th.as_tensor(recorded), self.network.standardised(wanted)
         self.kept = [th.cat([old, added])[-N_KEPT:] for old, added in zip(self.kept, new, strict=True)]
         (pictures, targets), n_updates = self.kept, math.ceil(UPDATES_PER_EXAMPLE * len(wanted))
-        for rate in np.linspace(LEARNING_RATE, LEARNING_RATE / 20, n_updates).tolist():
+        for rate in decaying(LEARNING_RATE, n_updates):
             rows = rng.integers([0, max(len(targets) - N_NEWEST, 0)], len(targets), (BATCH_SIZE // 2, 2)).ravel()
             loss = F.smooth_l1_loss(self.network(pictures[rows], rng), targets[rows], beta=HUBER_WIDTH)
-            self.optimiser.param_groups[0]["lr"] = rate
-            self.optimiser.zero_grad()
-            loss.backward()
-            self.optimiser.step()
+            self.optimiser.descend(loss, rate)
 
     @th.no_grad()
     def _predict(self, recorded: np.ndarray) -> np.ndarray:
