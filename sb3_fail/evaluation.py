@@ -31,6 +31,8 @@ SLACK = 0.05
 MAX_DEMONSTRATIONS, MAX_CANDIDATES = 50, 2048
 # The distance between an episode that has terminated and one that has not: that of two unrelated states.
 ENDED = 2**0.5
+# Far from the seeds that people record and train with, whose starts would flatter a policy.
+UNSEEN = 1_000_000
 # Coordinates are compared at these quantiles.
 QUANTILES = np.linspace(0.01, 0.99, 50)
 
@@ -75,7 +77,7 @@ class Evaluation:
         return verdict(self.score, self.played, self.demonstrations, self.recording, worst, self.unrecovered)
 
 
-def evaluate(model: Any, env: Any, demonstrations: Any = None, n_episodes: int = 10, seed: int = 0) -> Evaluation:
+def evaluate(model: Any, env: Any, demonstrations: Any = None, n_episodes: int = 10, seed: int = UNSEEN) -> Evaluation:
     """Play greedy episodes with anything that has SB3's ``predict``, and compare them with demonstrations.
 
     :param demonstrations: by default, those that the model learned from.
@@ -165,7 +167,11 @@ def _mismatches(played: Played, floor: Played, demos: Demonstrations) -> np.ndar
     sides = [coordinates(concatenate(side.episodes)).astype(float) for side in (played, floor, demos)]
     learner, lowest, expert = (np.quantile(side, QUANTILES, axis=0) for side in sides)
     unit = np.maximum(sides[2].std(0), abs(lowest - expert).mean(0))
-    return abs(learner - expert).mean(0) / np.where(unit > 0, unit, 1)
+    # What never changes within an episode, such as a goal, is not the policy's doing.
+    changes = np.any(
+        [np.ptp(coordinates(each).astype(float), axis=0) > 0 for each in (*played.episodes, *demos.episodes)], 0
+    )
+    return changes * abs(learner - expert).mean(0) / np.where(unit > 0, unit, 1)
 
 
 def _by_step(played: Episodes, yardstick: Yardstick) -> tuple[np.ndarray, np.ndarray | None]:

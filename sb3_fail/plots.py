@@ -105,8 +105,9 @@ def _few_cycles(evaluation: Evaluation) -> range | None:
 def plot_frames(evaluation: Evaluation, figure: Figure | SubFigure) -> None:
     """Pictures from an episode of the expert, and from one of the learner where it observes pictures too."""
     films = _films(evaluation)
-    for row, (label, frames) in zip(figure.subplots(len(films), N_FRAMES, squeeze=False), films.items(), strict=True):
-        for axes, step in zip(row, np.linspace(0, len(frames) - 1, N_FRAMES).round().astype(int), strict=True):
+    grid = figure.subplots(len(films), min(N_FRAMES, max(map(len, films.values()))), squeeze=False)
+    for row, (label, frames) in zip(grid, films.items(), strict=True):
+        for axes, step in zip(row, np.linspace(0, len(frames) - 1, len(row)).round().astype(int), strict=True):
             frame = np.moveaxis(frames[step], int(np.argmin(frames.shape[1:])), -1)
             axes.imshow(frame if frame.shape[-1] == 3 else frame[..., -1], cmap="gray", vmin=0, vmax=255)
             axes.set(xticks=[], yticks=[], xlabel=f"frame {step}")
@@ -137,9 +138,10 @@ def report(evaluation: Evaluation, history: Sequence[dict[str, float]] = ()) -> 
     rows["verdict"].text(0.01, top, headline, size=15, weight="bold", color=colour, va="top")
     rows["verdict"].text(0.01, 0, "\n".join(lines), size=11, va="bottom", linespacing=1.3, parse_math=False)
     plot_score(evaluation, rows["score"].subplots())
-    left, right = rows["curves"].subplots(1, 2)
+    left, *right = rows["curves"].subplots(1, 2 if history else 1, squeeze=False)[0]
     plot_distances(evaluation, left)
-    plot_learning_curve(history, right)
+    for axes in right:
+        plot_learning_curve(history, axes)
     for name, plot in ("frames", plot_frames), ("coordinates", plot_coordinates):
         if name in rows:
             plot(evaluation, rows[name])

@@ -28,7 +28,7 @@ def verdict(
 ) -> str:
     """A line with the verdict, and then one for each finding."""
     outcome = "Imitated" if score >= IMITATED else "Not imitated"
-    lines = [f"{outcome}: the score is {score:.2f}, from 0 at the floor to 1 at the expert. It takes {IMITATED}."]
+    lines = [f"{outcome}: the score is {score:.2f}, from 0 at the floor to 1 at the expert, and {IMITATED} counts."]
     if score < IMITATED:
         lines += [*_endings(played, demos), f"It differs most in {', '.join(worst[:N_NAMED])}."]
         lines += _remedies(score, recording)

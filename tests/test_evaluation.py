@@ -85,4 +85,4 @@ def test_the_report_begins_with_the_verdict_and_keeps_names_as_text(env_id, opti
     figure.savefig(io.BytesIO())
     assert figure.subfigs[0].texts[0].get_text() == found.verdict.splitlines()[0]
     assert figure.subfigs[-1].axes[0].get_title().startswith(found.names[found.worst[0]])
-    assert sum(len(axes.images) for axes in figure.axes) == (16 if options else 0)
+    assert sum(len(axes.images) for axes in figure.axes) == (14 if options else 0)

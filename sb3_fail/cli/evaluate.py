@@ -11,15 +11,13 @@ from sb3_fail.cli.film import film
 from sb3_fail.cli.runs import Run
 from sb3_fail.common.task import step_seconds
 from sb3_fail.demonstrations import Demonstrations
-from sb3_fail.evaluation import evaluate, play_floor
+from sb3_fail.evaluation import UNSEEN, evaluate, play_floor
 from sb3_fail.files import atomic_write
 from sb3_fail.plots import report
 from sb3_fail.rollouts.playing import Played, play
 
 # By default about this many steps are played, within limits on the episodes.
 STEPS, FEWEST_EPISODES, MOST_EPISODES = 10_000, 10, 100
-# Keeps evaluation from the starts that the same --seed gave in training or recording.
-SEED_OFFSET = 1_000_000
 
 
 def run(args: Namespace) -> int:
@@ -59,7 +57,7 @@ def _environment(args: Namespace) -> tuple[str, dict[str, Any]]:
 
 
 def _seed(args: Namespace) -> int:
-    return (args.seed or 0) + SEED_OFFSET
+    return (args.seed or 0) + UNSEEN
 
 
 def summarise(model: Any, env: Any, demos: Demonstrations | None, args: Namespace, plot: Path | None) -> int:
