@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import subprocess
 import sys
 import time
@@ -18,8 +19,10 @@ from benchmarks.oracles import solve_with_highs
 from benchmarks.tasks import SWIMMER, make_envs
 from sb3_fail import FAIL, Demonstrations, LookaheadFAIL
 from sb3_fail.algorithms.plans import Plan, Round
+from sb3_fail.common.threads import VARIABLES
 from sb3_fail.demonstrations.bundled import bundled
 from sb3_fail.discriminators import DISCRIMINATORS, Lipschitz
+from sb3_fail.evaluation import evaluate
 
 Row = tuple[str, str]
 LONG_TASK = "HalfCheetah-v5"
@@ -115,9 +118,25 @@ def learning() -> Iterator[Row]:
 def threads() -> Iterator[Row]:
     """Needs two idle cores."""
     for n_threads in 1, 2:
-        th.set_num_threads(n_threads)
-        model = LookaheadFAIL("MlpPolicy", LONG_TASK, bundled(gym.spec(LONG_TASK)), seed=0, device="cpu")
-        yield f"`LookaheadFAIL.learn(6000)`, {n_threads} thread(s)", once(lambda m=model: m.learn(6000))
+        model = LookaheadFAIL("MlpPolicy", LONG_TASK, bundled(gym.spec(LONG_TASK)), seed=0, n_threads=n_threads)
+        yield f"`LookaheadFAIL.learn(3000)`, {n_threads} thread(s)", once(lambda m=model: m.learn(3000))
+    program = f"import sb3_fail; sb3_fail.LookaheadFAIL('MlpPolicy', '{LONG_TASK}').learn(3000)"
+    defaults = {name: value for name, value in os.environ.items() if name not in VARIABLES}
+    for n_runs in 1, 2:
+        started = time.perf_counter()
+        runs = [
+            subprocess.Popen([sys.executable, "-c", program], env=defaults, stdout=subprocess.DEVNULL)
+            for _ in range(n_runs)
+        ]
+        assert not any(run.wait() for run in runs)
+        yield f"{n_runs} such program(s) side by side, with default threads", f"{time.perf_counter() - started:.1f} s"
+
+
+def evaluation() -> Iterator[Row]:
+    for horizon in 1000, 10_000:
+        env = gym.make("Pendulum-v1", max_episode_steps=horizon)
+        demos = Demonstrations.record(lambda x: np.sign(x[2:]), env, 10, seed=0)
+        yield f"`evaluate`, a horizon of {horizon:,}", once(lambda e=env, d=demos: evaluate(lambda x: -x[2:] / 4, e, d))
 
 
 def devices() -> Iterator[Row]:
@@ -132,7 +151,17 @@ def devices() -> Iterator[Row]:
 
 PARTS = {
     part.__name__: part
-    for part in (imports, collection, discriminators, linear_program, prediction, learning, threads, devices)
+    for part in (
+        imports,
+        collection,
+        discriminators,
+        linear_program,
+        prediction,
+        learning,
+        evaluation,
+        threads,
+        devices,
+    )
 }
 
 

@@ -11,7 +11,6 @@ from sb3_fail.common.base import POLICY_NAMES
 from sb3_fail.common.buffers import PropensityBuffer
 from sb3_fail.common.in_rounds import InRounds
 from sb3_fail.lookahead.settings import Settings
-from sb3_fail.lookahead.yardstick import IMITATED
 from sb3_fail.policies import SharedPolicy
 
 LARGEST_DEFAULT = 500_000
@@ -113,10 +112,10 @@ class LookaheadFAIL(InRounds):
 
     def _warn_if_giving_up(self) -> None:
         ran_its_course = self._is_done() or self.num_timesteps >= self._total_timesteps
-        if ran_its_course and self.judge.standing.best < IMITATED:
+        if ran_its_course and not self.judge.has_imitated:
             warnings.warn(
-                f"Gave up after {self.num_timesteps:,} steps without imitating the expert: the best score was "
-                f"{max(self.judge.standing.best, 0):.2f}, where 0 is the floor and 1 the expert. "
+                f"Gave up after {self.num_timesteps:,} steps without imitating the expert: the recent score is "
+                f"{max(self.judge.standing.level, 0):.2f}, where 0 is the floor and 1 the expert. "
                 "sb3_fail.evaluation.evaluate(model, env).verdict says what to try.",
                 stacklevel=4,
             )

@@ -14,14 +14,14 @@ from sb3_fail.lookahead.judge import Judge
 from sb3_fail.lookahead.learner import Learner
 from sb3_fail.lookahead.rounds import Rounds
 from sb3_fail.lookahead.settings import Settings
-from sb3_fail.lookahead.yardstick import IMITATED, score
+from sb3_fail.lookahead.yardstick import score
 
 # A trial begins new episodes if each environment then plays at least this share of the horizon.
 FRESH_SHARE = 0.25
 # A policy is kept only after this many steps of trial, and a whole horizon.
 SHORTEST_TRIAL = 500
-# The share of a gap's doubt by which a score may be off.
-LUCK = 0.4
+# A score may be off by this many times its gap's doubt, in radii or in floors, whichever are smaller.
+LUCK = 0.5
 
 
 class InRounds(ObservationImitation):
@@ -103,17 +103,19 @@ class InRounds(ObservationImitation):
             standing.floor = self._yardstick.floor([rows for rows in (noisy, newest) if rows.size], self._rng)
             return
         gap = self._yardstick.gap(newest, self._rng)
-        found, doubt = score(gap.size, standing.floor), LUCK * (1 - score(gap.doubt, standing.floor))
+        found, doubt = score(gap.size, standing.floor), LUCK * gap.doubt / min(standing.floor, 1)
         self.judge.observe(found, doubt, newest.size, max(self._horizon, SHORTEST_TRIAL))
         self._record(score=found, distance=1 - found, best_distance=1 - standing.best)
 
     def _learn_from_round(self, newest: Transitions) -> None:
         rounds, witness, everything = self.rounds, self.witness, self._played.rows
         recent = self._played.latest(rounds.n_recent)
-        self._fit_model(witness.expert.rows, newest, [recent, everything], rounds.model_updates, rounds.pace)
+        effort = rounds.settings.settled_effort if self.judge.has_proved_good else 1
+        n_model, n_policy = (math.ceil(effort * n) for n in (rounds.model_updates, rounds.policy_updates))
+        self._fit_model(witness.expert.rows, newest, [recent, everything], n_model, rounds.pace)
         witness.reprice(everything, rounds.settings.coverage, rounds.settings.discount, self._rng)
         rate = rounds.pace * self._policy_rate()
-        self._record(**self.learner.improve(witness, recent, rounds.policy_updates, rate, rounds.cloning, self._rng))
+        self._record(**self.learner.improve(witness, recent, n_policy, rate, rounds.cloning, self._rng, rounds.reach))
 
     def _fit_model(
         self, examples: Transitions, newest: Transitions, known: list[Transitions], n_updates: int, pace: float
@@ -127,4 +129,4 @@ class InRounds(ObservationImitation):
         """It takes ``n_least`` steps at least, and ``n_plateau`` if the expert has not been imitated."""
         standing = self.judge.standing
         n_patient = (1 + self.rounds.settings.patience) * standing.milestone_steps
-        return self.rounds.n_before > max(n_least, n_patient, n_plateau if standing.best < IMITATED else 0)
+        return self.rounds.n_before > max(n_least, n_patient, 0 if self.judge.has_imitated else n_plateau)

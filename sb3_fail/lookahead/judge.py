@@ -5,6 +5,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from sb3_fail.lookahead.yardstick import IMITATED
 from sb3_fail.nn.mlp import Mlp
 
 # A new score moves a running average by this share.
@@ -43,6 +44,10 @@ class Standing:
     milestone_steps: int = 0
     """The best score at the last progress, and the steps that it had taken."""
 
+    @property
+    def assured(self) -> float:
+        return self.best - self.doubt
+
 
 class Judge:
     """Holds the best policy so far, and the one on trial."""
@@ -55,6 +60,15 @@ class Judge:
     @property
     def is_retrial(self) -> bool:
         return self.standing.n_lost >= RETRIAL
+
+    @property
+    def has_proved_good(self) -> bool:
+        return self.standing.assured >= GOOD
+
+    @property
+    def has_imitated(self) -> bool:
+        """One policy's score may be luck, so those around it have to agree."""
+        return self.standing.assured >= IMITATED - TOLERANCE and self.standing.level >= IMITATED
 
     def begin(self, latest: Mlp, n_trained: int) -> bool:
         """Put a policy on trial, unless one is. Returns whether the trial is new. The first is of doing nothing."""
@@ -70,7 +84,7 @@ class Judge:
         standing = self.standing
         standing.n_steps += n_steps
         standing.score += (score - standing.score) * n_steps / standing.n_steps
-        bar = WORTH_KEEPING if self.is_retrial else max(standing.best - standing.doubt - TOLERANCE, WORTH_KEEPING)
+        bar = WORTH_KEEPING if self.is_retrial else max(standing.assured - TOLERANCE, WORTH_KEEPING)
         if standing.score >= bar and standing.n_steps < n_needed:
             return
         n_judged, standing.n_steps = standing.n_steps, 0
@@ -81,19 +95,18 @@ class Judge:
         standing.level = _average(standing.level, standing.score)
         if standing.score >= bar or standing.best < WORTH_KEEPING:
             self.kept.assign(self.on_trial.weights)
-            standing.best = max(standing.score, standing.best - standing.doubt)
+            standing.best = max(standing.score, standing.assured)
             standing.doubt, standing.n_lost = doubt * (n_steps / n_judged) ** 0.5, 0
         else:
             standing.n_lost += 1
-        if standing.best - standing.milestone > max(PROGRESS_SHARE * (1 - standing.milestone), LEAST_PROGRESS):
-            standing.milestone, standing.milestone_steps = standing.best, standing.began
+        if standing.assured - standing.milestone > max(PROGRESS_SHARE * (1 - standing.milestone), LEAST_PROGRESS):
+            standing.milestone, standing.milestone_steps = standing.assured, standing.began
 
     def choose(self, latest: Mlp) -> Mlp:
         """The policy to hand over. The latest has not played, but is the better bet while training is still gaining."""
         standing = self.standing
-        assured = standing.best - standing.doubt
-        declined = assured >= WORTH_KEEPING and standing.level < assured - DECLINE
-        return self.kept if assured >= GOOD or declined or self.is_retrial else latest
+        declined = standing.assured >= WORTH_KEEPING and standing.level + standing.doubt < standing.assured - DECLINE
+        return self.kept if self.has_proved_good or declined or self.is_retrial else latest
 
     def state_dict(self) -> dict[str, Any]:
         networks = {"kept": self.kept.state_dict(), "on_trial": self.on_trial.state_dict()}

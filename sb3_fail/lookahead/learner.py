@@ -107,10 +107,12 @@ class Learner(Student):
         rate: float,
         cloning: float,
         rng: np.random.Generator,
+        reach: float = 1.0,
     ) -> dict[str, float]:
         """Update the policy from states that it has ``visited``, and the expert's. Returns the last losses.
 
         :param cloning: a factor on the weight of agreeing with the expert's actions, as the model infers them.
+        :param reach: a factor on the lookahead.
         """
         settings, n_each = self.settings, min(n_updates * (self.settings.n_paths // 2), MAX_STARTS)
         own_rows, expert_rows = (self._draw(side, n_each, rng) for side in (visited, witness.expert.rows))
@@ -122,9 +124,9 @@ class Learner(Student):
         actions, error = self.world.infer_actions(examples), self.world.error(visited, own_rows)
         weights = {"tracking": 1.0, "cost_to_go": settings.value_weight, "saturation": settings.saturation_weight}
         weights["cloning"] = cloning * settings.cloning_weight
-        starts = self._deal(own, expert, rng)
+        starts, n_steps = self._deal(own, expert, rng), round(reach * settings.lookahead)
         for step_rate in decaying(rate, n_updates):
-            assessed, cloned = self.assess(witness, starts, error, rng), examples.draw(settings.n_cloned, rng)
+            assessed, cloned = self.assess(witness, starts, n_steps, error, rng), examples.draw(settings.n_cloned, rng)
             found = self.policy_losses(assessed, examples.states[cloned], actions[cloned])
             self.optimiser.descend(th.stack([weights[name] * loss for name, loss in found.items()]).sum(), step_rate)
             found["value"] = self._fit_value(witness, starts, assessed.cost_to_go.detach(), step_rate / (rate or 1))
@@ -140,20 +142,22 @@ class Learner(Student):
             "saturation": losses.saturation(assessed.path.outputs[..., : self.head.n_features]),
         }
 
-    def assess(self, witness: Witness, starts: Starts, error: Tensor, rng: np.random.Generator) -> Assessment:
+    def assess(
+        self, witness: Witness, starts: Starts, n_steps: int, error: Tensor, rng: np.random.Generator
+    ) -> Assessment:
         """Imagine the policy's paths, disturbed in proportion to the model's ``error`` (d,), and compare them."""
         settings, world = self.settings, self.world
         generator = th.Generator().manual_seed(int(rng.integers(2**63)))
-        shocks, blurs = th.randn(2, settings.lookahead, *starts.states.shape, generator=generator).to(error.device)
+        shocks, blurs = th.randn(2, n_steps, *starts.states.shape, generator=generator).to(error.device)
         shocks, blurs = shocks * (settings.disturbance * error), blurs * (settings.blur * error * world.unit)
         path = paths.imagine(
             world, self.network, self.head, starts.states, starts.memory, shocks, blurs[..., : self.n_inputs]
         )
-        points, ahead = witness.view(path.states), th.arange(settings.lookahead, device=error.device)
+        points, ahead = witness.view(path.states), th.arange(n_steps, device=error.device)
         followed = witness.choose(points.detach(), starts.neighbours)
         targets, recorded = witness.segments(followed, ahead)
         distances, endings = losses.distances(points, targets), None
-        tail = _value(self.value_target, path.states[-1], (starts.steps + settings.lookahead) / witness.horizon)
+        tail = _value(self.value_target, path.states[-1], (starts.steps + n_steps) / witness.horizon)
         if world.can_terminate:
             endings = world.terminal(path.states)[..., 0], witness.ending_cost(points, starts.steps)
         costs = witness.cost(distances + witness.prices[followed])
@@ -194,7 +198,7 @@ class Learner(Student):
 
         The cost-to-go is then trained where it is consulted. Otherwise the policy learns to exploit its errors there.
         """
-        path, n_steps = assessed.path, self.settings.lookahead
+        path, n_steps = assessed.path, len(assessed.distances)
         ahead = n_steps + starts.steps.new_tensor(rng.integers(-SLIP, SLIP + 1, starts.neighbours.shape))
         following = witness.expert.later(starts.neighbours, ahead.clamp_min(0))
         ends = Starts(path.states[-1], path.memory, starts.steps + n_steps, following)

@@ -1,8 +1,6 @@
 """Prices on the parts of the demonstrations that would leave the rest uncovered if the learner kept to them."""
 
-import numpy as np
 import torch as th
-from scipy.signal import lfilter
 from torch import Tensor
 
 from sb3_fail.experience.transitions import Episodes
@@ -34,8 +32,9 @@ def resting(starts: Tensor, arrivals: Tensor, episodes: Episodes) -> Tensor:
 
 def outlook(values: Tensor, episodes: Episodes, discount: float) -> Tensor:
     """For each row, the discounted mean of the values from it to the end of its episode."""
-    means = []
-    for each in np.split(values.cpu().numpy(), episodes.first[1:].tolist()):
-        total, weight = lfilter([1.0], [1.0, -discount], [each[::-1], np.ones(len(each))])
-        means.append((total / weight)[::-1])
-    return values.new_tensor(np.concatenate(means))
+    rows, sums = th.arange(len(values), device=values.device), th.stack([values, th.ones_like(values)])
+    # Each pass doubles the number of rows that a sum covers.
+    for ahead in (2**power for power in range(int(episodes.lengths.max()).bit_length())):
+        later = episodes.later(rows, ahead)
+        sums = sums + discount**ahead * sums[:, later] * (later == rows + ahead)
+    return sums[0] / sums[1]

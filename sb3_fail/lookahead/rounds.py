@@ -72,6 +72,11 @@ class Rounds:
         return self.pace**4
 
     @property
+    def reach(self) -> float:
+        """A factor on the length of imagined paths."""
+        return min(max(2 * (self.n_before / self.settings.far_sighted_steps) ** 0.5, 1), 2)
+
+    @property
     def model_updates(self) -> int:
         return self._updates(self.settings.model_updates, self.settings.model_growth)
 

@@ -45,7 +45,7 @@ class LearnerSettings(Checked):
     """Later imagined steps count for less in the distance, since the model's errors add up."""
     discount: float = share(0.99)
     value_weight: float = number(5.0)
-    cloning_weight: float = number(2.0)
+    cloning_weight: float = number(3.0)
     saturation_weight: float = number(0.01)
     n_cloned: int = count(128)
     coverage: float = number(3.0)
@@ -68,14 +68,20 @@ class Settings(LearnerSettings):
     model_updates: int = count(60)
     policy_updates: int = count(40)
     """In a round of ``round_steps``. Longer rounds have more."""
-    model_growth: float = share(0.6)
-    policy_growth: float = share(0.5)
+    model_growth: float = share(0.5)
+    policy_growth: float = share(0.75)
+    """A round that is k times as long has k to these powers times the updates."""
+    settled_effort: float = share(0.5)
+    """The share of those updates that are made once a policy has proved good."""
+    far_sighted_steps: int = count(20_000)
+    """By then the model is accurate enough for paths of twice the lookahead. They grow as the root of the steps."""
     age_steps: int = count(1000)
-    settling: float = number(8.0)
+    settling: int = count(8)
+    """The learner's age is its steps over the first. Learning rates fall as the root of 1 + age over the second."""
     buffer_size: int = count(200_000)
     exploration: float = number(0.6)
     """The noise on the first actions, where 1 is half of an action's range. It falls as training goes on."""
     skip_flaws: bool = True
     """Whether pauses, and odd episodes that the others contradict, are left out of the demonstrations."""
-    patience: float = number(0.8)
+    patience: float = number(0.4)
     """With no budget: how long to go on without progress, as a multiple of the steps that the last progress took."""

@@ -62,7 +62,9 @@ class Yardstick:
         own_share, their_share = (side.together.float().mean((1, 2)) for side in (own, theirs))
         energy = 2 * th.cdist(own.points, theirs.points) - th.cdist(own.points, own.points) - spreads
         allowed = missing * (own_share + their_share)
-        return Gap(*(float(each.clamp_min(0).sqrt().mean()) for each in (energy.mean((1, 2)) - allowed, allowed)))
+        return Gap(
+            *(float(each.clamp_min(0).sqrt().mean()) for each in (energy.mean((1, 2)) - allowed, missing * own_share))
+        )
 
     def held_out(self, n_episodes: int, rng: np.random.Generator) -> float:
         """The mean gap of so many demonstrations, or of half of them, from the others. 0 if there is only one."""
