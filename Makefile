@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: demo test lint test-imitation test-install compare slice report
 
 demo: .venv/installed
-	$(BIN)/sb3-fail train Hopper-v5 --steps 30000 --out runs/demo --overwrite
+	$(BIN)/sb3-fail train Hopper-v5 --steps 20000 --out runs/demo --overwrite
 
 test: .venv/installed
 	$(BIN)/pytest -q

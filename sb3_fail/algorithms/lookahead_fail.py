@@ -34,6 +34,7 @@ class LookaheadFAIL(InRounds):
     :param policy_updates: in such a round.
     :param exploration: the noise on the first actions, where 1 is half of an action's range.
     :param coverage: how hard the learner is pushed to do all that the expert does, and not only a part.
+    :param skip_flaws: whether to leave out pauses, and odd episodes that the others contradict.
     :param buffer_size: the number of transitions that are kept.
     """
 
@@ -57,6 +58,7 @@ class LookaheadFAIL(InRounds):
         policy_updates: int = Settings.policy_updates,
         exploration: float = Settings.exploration,
         coverage: float = Settings.coverage,
+        skip_flaws: bool = Settings.skip_flaws,
         buffer_size: int = Settings.buffer_size,
         **kwargs: Any,
     ) -> None:

@@ -103,7 +103,7 @@ class WithExpert(Checkpointed):
         is_new = self._checksum not in (None, checksum)
         self._recovery.fill(recovery, resume=not is_new)
         self.demonstrations, self._checksum = demos, checksum
-        self._target = Target(demos, recovery, dt, self._horizon, self._skips_flaws)
+        self._target, self._witness = Target(demos, recovery, dt, self._horizon, self._skips_flaws), None
         if self._target.is_ready:
             self._encode_expert()
         if is_new:
@@ -132,6 +132,12 @@ class WithExpert(Checkpointed):
     def _encode_expert(self) -> None:
         assert self._target is not None
         demos = self._target.demonstrations(bool(self.learner.world.can_terminate))
+        if any(self._target.skipped) and self._witness is None:
+            n_episodes, n_steps = self._target.skipped
+            print(
+                f"Skipping {n_steps:,} steps of the demonstrations: their pauses, and {n_episodes} episode(s) that the "
+                "others contradict. Pass skip_flaws=False to follow them all."
+            )
         if not self._scaled:
             self._fit_scale(self._target.to_scale_by(demos))
         yardstick = self._target.yardstick(demos, self._states)

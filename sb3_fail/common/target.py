@@ -30,6 +30,8 @@ class Target:
     dt: float | None
     horizon: int
     skip_flaws: bool
+    skipped: tuple[int, int] = (0, 0)
+    """The episodes and the steps that the last call to ``demonstrations`` left out."""
 
     @property
     def is_ready(self) -> bool:
@@ -42,7 +44,9 @@ class Target:
         else:
             demos = self.recording if self.dt is None else resample(self.recording, self.dt)
         demos = with_endings(demos, self.horizon, can_terminate)
-        demos = without_flaws(demos) if self.skip_flaws else demos
+        if self.skip_flaws:
+            whole, demos = demos, without_flaws(demos)
+            self.skipped = len(whole) - len(demos), whole.lengths.sum() - demos.lengths.sum()
         return _in_pieces(demos, self.horizon) if demos.clips else demos.replace(episodes=_cut(demos, self.horizon))
 
     def to_scale_by(self, demos: Demonstrations) -> Episode:

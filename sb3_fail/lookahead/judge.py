@@ -42,7 +42,7 @@ class Standing:
     """The mean score of the trial under way, its steps so far, and the steps of training before it."""
     milestone: float = 0.0
     milestone_steps: int = 0
-    """The best score at the last progress, and the steps that it had taken."""
+    """The assured score at the last progress, and the steps that it had taken."""
 
     @property
     def assured(self) -> float:

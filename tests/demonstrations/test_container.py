@@ -62,11 +62,9 @@ def test_a_write_follows_links_and_has_ordinary_permissions(tmp_path):
     assert (link.is_symlink(), target.read_bytes(), target.stat().st_mode) == (True, b"new", mode)
 
 
-def test_a_bundled_set_serves_only_the_options_it_was_recorded_with(tmp_path, monkeypatch):
-    monkeypatch.setattr(bundled, "DATA", tmp_path)
-    Demonstrations([GOOD], metadata={"env_kwargs": {}}).save(tmp_path / "Pendulum-v1.npz")
+def test_a_bundled_set_serves_only_the_options_it_was_recorded_with():
     for options in {}, {"g": 10}, {"render_mode": "rgb_array"}, {"max_episode_steps": 7}:
-        assert len(bundled.bundled(gym.make("Pendulum-v1", **options).spec)) == 1
+        assert len(bundled.bundled(gym.make("Pendulum-v1", **options).spec)) == 25
     with pytest.raises(ValueError, match=r"g=10\.0, not 3.*demonstrations="):
         bundled.bundled(gym.make("Pendulum-v1", g=3).spec)
     for spec in None, gym.spec("Acrobot-v1"):
