@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
 from benchmarks.aggregate import BASELINE, Comparison, Problem, Trace, group, group_by, label
-from benchmarks.grids import LOOKAHEAD_BUDGETS, PAPER_DEMONSTRATIONS
+from benchmarks.grids import HEADLINE_TASKS, PAPER_DEMONSTRATIONS
 from benchmarks.runs import TARGET_SCORE, Point, Result
 from benchmarks.scoring import bundled_reference
 from benchmarks.tasks import FETCH, PAPER_TASKS, episodes_of, name_of
@@ -56,7 +56,7 @@ def learning_curves(comparison: Comparison, unit: str) -> Figure | None:
 def headline(comparison: Comparison) -> Figure | None:
     """LookaheadFAIL against GAIL on the bundled demonstrations: steps above, seconds below."""
     needed = {"LookaheadFAIL", BASELINE}
-    problems = [Problem(task, episodes_of(task).bundled) for task in LOOKAHEAD_BUDGETS]
+    problems = [Problem(task, episodes_of(task).bundled) for task in HEADLINE_TASKS]
     problems = [problem for problem in problems if needed <= set(comparison.get(problem, ()))]
     if not problems:
         return None
