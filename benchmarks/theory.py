@@ -22,7 +22,7 @@ RESULTS = runs.RESULTS / "theory"
 SEEDS = grids.SEEDS[:3]
 DEPTHS, TREE_ROLLOUTS, PPO_FACTOR = (5, 10, 20), 12, 100
 # Every horizon has as many demonstrated steps, so that a clone errs as often at each, and as large a budget.
-HORIZONS, DEMONSTRATED_STEPS, LEDGE_BUDGET, N_EPISODES = (5, 10, 20, 40), 120, 4000, 200
+HORIZONS, DEMONSTRATED_STEPS, LEDGE_BUDGET, N_EPISODES = (5, 10, 20, 40), 120, 3000, 200
 DAGGER_ROUNDS = 4
 
 

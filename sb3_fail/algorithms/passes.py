@@ -1,5 +1,6 @@
 """The course of forward training: passes of a rehearsal and then the stages, and the roll-outs of each round."""
 
+import math
 import warnings
 from abc import abstractmethod
 from typing import Any
@@ -176,7 +177,7 @@ class InPasses(Guided):
     def _guide_is_done(self) -> bool:
         """A guide that imitates the expert is the best use of a small budget. Another leaves more to games."""
         settings = self.settings
-        share = settings.guide_share * (1 if self.judge.standing.best >= IMITATED else POOR_SHARE)
+        share = settings.guide_share * (1 if self.stages.guide_score >= IMITATED else POOR_SHARE)
         n_least = min(share * self.plan.end, settings.shortest_rehearsal)
         return self._has_converged(n_least, settings.plateau_horizons * self._horizon)
 
@@ -188,7 +189,8 @@ class InPasses(Guided):
         """Among solutions, the guide stays as it was when they were found, until a pass comes to its stage."""
         if self._is_overtaken:
             self.stages.own[:] = False
-        self.stages.guide_score = self.judge.standing.best
+        if math.isfinite(self.judge.standing.best):
+            self.stages.guide_score = self.judge.standing.best + self.judge.standing.doubt
         if not self.stages.own.any():
             self.stages.follow(self._acting_guide, range(self._horizon))
             self.policy.network.assign(self._acting_guide)
@@ -211,7 +213,9 @@ class InPasses(Guided):
         stages.trial, self._distilled = Trial(), False
         if following:
             self._open_stage(following[0].steps)
-        if not following and self.settings.rehearses and self.rollout_buffer.size():
+            return
+        stages.adopted = False
+        if self.settings.rehearses and self.rollout_buffer.size():
             stages.score = self._score(self.rollout_buffer.rows)
             if self._is_overtaken:
                 self._follow_guide()

@@ -43,8 +43,10 @@ class Stages:
         self.n_inherited = 0
         #: The score of the last pass's whole episodes.
         self.score = math.inf
-        #: The guide's best score in its rehearsal. One that has had none gets the benefit of the doubt.
+        #: The highest score that the guide's rehearsal allows it. Without one, it gets the benefit of the doubt.
         self.guide_score = IMITATED
+        #: Whether the holders came from elsewhere, and so may rest on far more roll-outs than this pass has.
+        self.adopted = False
 
     # Reading and writing
 
@@ -78,6 +80,7 @@ class Stages:
         self.own = th.stack([(steps != shared).flatten(1).any(1) for steps, shared in pairs]).any(0)
         self.n_inherited, self.trial, self.score = int(self.policy.n_trained), Trial(), math.inf
         self.own[self.policy.networks_of(range(self.n_inherited)).stop :] = False
+        self.adopted, self.guide_score = True, IMITATED
 
     def after_previous(self, stage: range) -> Weights:
         """The network before the stage, softened so that a game can move it."""
@@ -102,6 +105,9 @@ class Stages:
     def challenge_on_held_out(self, games: StepGames, stage: range, rate: float) -> Logged:
         """Solve on some of the roll-outs, and let the estimator choose on the others."""
         holder, defence = self.weights([stage]), self.defence(games, stage)
+        if len(stage) > 1:
+            # The estimator cannot see where several steps lead, so only a large gain counts.
+            defence = Defence.of_proven_guide(games.settings.margin)
         value = chance = math.inf
         if games.model is not None and len(stage) == 1:
             found = games.compare_policy(stage, holder)
@@ -138,9 +144,12 @@ class Stages:
         return logged
 
     def defence(self, games: StepGames, stage: range) -> Defence:
-        if self._is_own(stage) or self.guide_score < IMITATED:
+        """A trial is a few episodes, so luck would pass a small margin."""
+        if len(stage) == 1 and ((self._is_own(stage) and not self.adopted) or self.guide_score < IMITATED):
             return Defence.of_unproven(games.settings.margin)
-        return (Defence.of_proven_guide if self.guide_score >= GOOD else Defence.of_guide)(games.settings.margin)
+        return (Defence.of_proven_guide if self.guide_score >= GOOD and not self._is_own(stage) else Defence.of_guide)(
+            games.settings.margin
+        )
 
     def _challengers(self, games: StepGames, stage: range, near: Weights, rate: float) -> Solved:
         """A policy that is certain cannot see what else it might do, so the game is also solved from a wide start."""

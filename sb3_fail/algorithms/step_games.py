@@ -121,9 +121,8 @@ class StepGames:
         sides, values = self._sides(steps, self._n_probes(len(steps), self.settings.most_points)), []
         seed = self.rng.integers(2**63)
         for weights in zip(*(weight.split(1) for weight in contenders), strict=True):
-            game = replace(self, rng=np.random.default_rng(seed))._game(
-                [stage], list(weights), *sides, lasting=is_enumerated(self.head)
-            )
+            alike = replace(self, rng=np.random.default_rng(seed))
+            game = alike._game([stage], list(weights), *sides, lasting=is_enumerated(self.head))
             game.estimator.truncate()
             signed = game.estimator.weights(game.policy(list(weights)))
             values.append(game.by_stage((signed * game.oracle(signed)).sum(1)))

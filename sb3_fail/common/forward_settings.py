@@ -98,6 +98,8 @@ class ForwardSettings(Checked):
         check_choice("warm_start", self.warm_start, WARM_STARTS)
         if self.guided and not self.has_model:
             raise ValueError('warm_start="guide" needs the model of estimator="doubly_robust".')
+        if not self.guide_temperature:
+            raise ValueError("guide_temperature must be above 0.")
         for name in "n_rollouts", "stage_steps":
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, check_count(name, getattr(self, name)))
