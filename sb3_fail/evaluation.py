@@ -18,7 +18,7 @@ from sb3_fail.experience.batches import concatenate, take
 from sb3_fail.experience.transitions import Episodes
 from sb3_fail.lookahead.search import cheapest
 from sb3_fail.lookahead.view import View
-from sb3_fail.lookahead.yardstick import IMITATED, Yardstick, score
+from sb3_fail.lookahead.yardstick import IMITATED, Floor, Yardstick
 from sb3_fail.policies.encoders import Encoder, Scaler, apply_features
 from sb3_fail.recovery import Recovery, recovery_for
 from sb3_fail.rollouts.playing import Played, play
@@ -96,8 +96,9 @@ def evaluate(model: Any, env: Any, demonstrations: Any = None, n_episodes: int =
         targets = [Target(recording, recovery, dt, horizon, skip_flaws) for skip_flaws in (True, False)]
         can_terminate = any(each.terminated.any() for each in plays)
         cleaned, whole = (target.demonstrations(can_terminate) for target in targets)
-        # A policy may skip the pauses and the odd episodes, or copy them.
-        choices = [cleaned] if np.array_equal(cleaned.lengths, whole.lengths) else [cleaned, whole]
+        # A policy may skip pauses or, if it has a clock, copy them.
+        only_pauses = len(cleaned) == len(whole) and cleaned.lengths.sum() < whole.lengths.sum()
+        choices = [cleaned, whole] if only_pauses else [cleaned]
         states = _states(model, space, targets[0].to_scale_by(cleaned))
         return max((_compare(plays, targets[0], demos, states) for demos in choices), key=lambda found: found.score)
 
@@ -134,13 +135,13 @@ def _compare(plays: list[Played], target: Target, demos: Demonstrations, states:
     """:param plays: the policy's episodes, and then those of each floor."""
     yardstick, rng = target.yardstick(demos, states), np.random.default_rng(0)
     own = [states.of_episodes(Demonstrations(each.episodes, each.terminated), target.horizon) for each in plays]
-    gap, *floor_gaps = (yardstick.gap(each.rows, rng).size for each in own)
-    floor = int(np.argmin(floor_gaps))
+    gap, *floor_gaps = (yardstick.gap(each.rows, rng) for each in own)
+    floor = int(np.argmin([each.size for each in floor_gaps]))
     names, unrecovered = _names(demos, target.recording), target.unrecovered()
     mismatches = _mismatches(plays[0], plays[1 + floor], demos)
     mismatches[unrecovered] = 0
     return Evaluation(
-        score(gap, floor_gaps[floor], yardstick.held_out(len(own[0]), rng)),
+        Floor.of(floor_gaps).score(gap, yardstick.held_out(len(own[0]), rng)),
         plays[0],
         _most_rewarded(plays[1:]),
         demos,

@@ -5,10 +5,14 @@ import io
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 
 from benchmarks.toys import Wheel
 from sb3_fail import Demonstrations
 from sb3_fail.evaluation import evaluate
+from sb3_fail.experience.transitions import Episodes, Transitions
+from sb3_fail.lookahead.view import View
+from sb3_fail.lookahead.yardstick import Yardstick
 from sb3_fail.plots import report
 from tests.support import POINT, WHEEL, point_expert, record, vec_env
 
@@ -86,3 +90,15 @@ def test_the_report_begins_with_the_verdict_and_keeps_names_as_text(env_id, opti
     assert figure.subfigs[0].texts[0].get_text() == found.verdict.splitlines()[0]
     assert figure.subfigs[-1].axes[0].get_title().startswith(found.names[found.worst[0]])
     assert sum(len(axes.images) for axes in figure.axes) == (14 if options else 0)
+
+
+def test_making_all_the_motions_and_going_nowhere_is_not_imitating():
+    def play(speed, vigour, seed):
+        limbs = vigour * np.random.default_rng(seed).normal(size=(401, 40))
+        states = th.tensor(np.column_stack([limbs, np.full(401, speed)]), dtype=th.float32)
+        return Transitions(states[:-1], states[1:], states[1:], states[1:], th.arange(400), th.zeros(400, dtype=bool))
+
+    rng, yardstick = np.random.default_rng(0), Yardstick(Episodes(play(3, 1, 0)), View(th.ones(41), 41**0.5), 400)
+    floor = yardstick.floor([play(0, 0, 1)], rng)
+    assert floor.score(yardstick.gap(play(0, 1, 2), rng)) < 0.2
+    assert floor.score(yardstick.gap(play(3, 1, 2), rng)) > 0.8

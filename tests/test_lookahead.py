@@ -12,6 +12,7 @@ from sb3_fail import Demonstrations, LookaheadFAIL
 from sb3_fail.common import threads
 from sb3_fail.demonstrations.cleaning import without_flaws
 from sb3_fail.lookahead.judge import RETRIAL, Judge
+from sb3_fail.lookahead.yardstick import Floor
 from sb3_fail.nn.mlp import Mlp
 from sb3_fail.rollouts.playing import play
 from tests.support import BUDGET, POINT, QUICK, WHEEL, Each, build, record, same, score, weights
@@ -136,7 +137,7 @@ def judged(*scores):
     """The number of the policy that is handed over, after policies 1, 2, ... have had these scores in whole trials."""
     latest = Mlp([1, 1], np.random.default_rng(0))
     judge = Judge(latest)
-    judge.standing.floor = 1.0
+    judge.standing.floor = Floor(1.0)
     for number, found in enumerate([*scores, None], 1):
         latest.assign([th.full((1, 1), float(number))] * 2)
         if found is not None:

@@ -9,7 +9,7 @@ from sb3_fail.common.buffers import PropensityBuffer
 from sb3_fail.common.forward_settings import ForwardSettings
 from sb3_fail.common.in_rounds import InRounds
 from sb3_fail.experience.transitions import Transitions, join
-from sb3_fail.lookahead.yardstick import score
+from sb3_fail.lookahead.yardstick import Floor
 from sb3_fail.nn.mlp import Mlp
 from sb3_fail.policies.stepwise import StepwisePolicy
 
@@ -53,7 +53,7 @@ class Guided(InRounds):
 
     def _score(self, rows: Transitions) -> float:
         """Of whole episodes: 0 like the floor, and 1 like the expert."""
-        return score(self._yardstick.gap(rows, self._rng).size, self.judge.standing.floor or math.inf)
+        return (self.judge.standing.floor or Floor(math.inf)).score(self._yardstick.gap(rows, self._rng))
 
     # The stages' roll-outs
 

@@ -14,7 +14,6 @@ from sb3_fail.lookahead.judge import Judge
 from sb3_fail.lookahead.learner import Learner
 from sb3_fail.lookahead.rounds import Rounds
 from sb3_fail.lookahead.settings import Settings
-from sb3_fail.lookahead.yardstick import score
 
 # A trial begins new episodes if each environment then plays at least this share of the horizon.
 FRESH_SHARE = 0.25
@@ -103,7 +102,7 @@ class InRounds(ObservationImitation):
             standing.floor = self._yardstick.floor([rows for rows in (noisy, newest) if rows.size], self._rng)
             return
         gap = self._yardstick.gap(newest, self._rng)
-        found, doubt = score(gap.size, standing.floor), LUCK * gap.doubt / min(standing.floor, 1)
+        found, doubt = standing.floor.score(gap), LUCK * gap.doubt / min(standing.floor.size, 1)
         self.judge.observe(found, doubt, newest.size, max(self._horizon, SHORTEST_TRIAL))
         self._record(score=found, distance=1 - found, best_distance=1 - standing.best)
 

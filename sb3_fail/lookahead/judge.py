@@ -5,7 +5,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sb3_fail.lookahead.yardstick import IMITATED
+from sb3_fail.lookahead.yardstick import IMITATED, Floor
 from sb3_fail.nn.mlp import Mlp
 
 # A new score moves a running average by this share.
@@ -26,8 +26,8 @@ PROGRESS_SHARE, LEAST_PROGRESS = 0.25, 0.05
 class Standing:
     """What the trials so far have shown."""
 
-    floor: float = 0.0
-    """The gap that scores 0: that of the first, noisy rounds or of doing nothing, whichever is smaller."""
+    floor: Floor | None = None
+    """That of the first, noisy rounds and of doing nothing."""
     best: float = -math.inf
     """The score of the kept policy. Unknown until one has played a whole trial."""
     doubt: float = 0.0
@@ -115,7 +115,8 @@ class Judge:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.kept.load_state_dict(state["kept"])
         self.on_trial.load_state_dict(state["on_trial"])
-        self.standing = Standing(**state["standing"])
+        floor = state["standing"].get("floor")
+        self.standing = Standing(**state["standing"] | {"floor": floor and Floor(**floor)})
 
 
 def _average(before: float, score: float) -> float:

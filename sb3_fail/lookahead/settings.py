@@ -45,7 +45,7 @@ class LearnerSettings(Checked):
     """Later imagined steps count for less in the distance, since the model's errors add up."""
     discount: float = share(0.99)
     value_weight: float = number(5.0)
-    cloning_weight: float = number(3.0)
+    cloning_weight: float = number(2.0)
     saturation_weight: float = number(0.01)
     n_cloned: int = count(128)
     coverage: float = number(3.0)
@@ -73,7 +73,7 @@ class Settings(LearnerSettings):
     """A round that is k times as long has k to these powers times the updates."""
     settled_effort: float = share(0.5)
     """The share of those updates that are made once a policy has proved good."""
-    far_sighted_steps: int = count(20_000)
+    far_sighted_steps: int = count(40_000)
     """By then the model is accurate enough for paths of twice the lookahead. They grow as the root of the steps."""
     age_steps: int = count(1000)
     settling: int = count(8)

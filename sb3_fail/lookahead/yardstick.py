@@ -27,12 +27,48 @@ SMALLEST_GAP = 0.05
 N_SPLITS = 4
 # However much the demonstrations differ among themselves, a score of 1 takes this share of the way from the floor.
 LEAST_WAY = 0.7
+# A coordinate sets the expert apart from the floor if their means differ by so many of its deviations, and radii.
+PLAIN_SPREADS, PLAIN_SHIFT = 2.0, 0.15
+# A policy may fall short in those by this share of the way, at no loss.
+SHIFT_SLACK = 0.15
 
 
 class Gap(NamedTuple):
     size: float
     doubt: float
     """The gap that the expert's own variety would open in so few episodes, were it not allowed for."""
+    shifts: Tensor
+    """(d,): how far the mean of each coordinate is from the expert's, after the first period."""
+    spreads: Tensor
+    """(d,): the expert's deviations then."""
+
+
+@dataclass(frozen=True)
+class Floor:
+    """What unskilled play gets."""
+
+    size: float
+    """The smallest gap."""
+    shifts: tuple[float, ...] = ()
+    """For the coordinates that plainly set the expert apart from it, the smallest shift. The others have 0."""
+
+    @classmethod
+    def of(cls, gaps: Sequence[Gap]) -> "Floor":
+        shifts = th.stack([gap.shifts for gap in gaps]).amin(0)
+        plain = shifts > (PLAIN_SPREADS * gaps[0].spreads).clamp_min(PLAIN_SHIFT)
+        return cls(max(min(gap.size for gap in gaps), SMALLEST_GAP), tuple((shifts * plain).tolist()))
+
+    def score(self, gap: Gap, expert: float = 0.0) -> float:
+        """0 at this gap or beyond, and 1 at the ``expert``'s or within.
+
+        Among many coordinates, one that is wrong hardly widens a gap: a body may make all the motions and go nowhere.
+        So the score is also held near the share of the way that the plain coordinates have come.
+        """
+        found = (1 - gap.size / self.size) / max(1 - expert / self.size, LEAST_WAY)
+        left = [own / floor for own, floor in zip(gap.shifts.tolist(), self.shifts, strict=False) if floor]
+        if left:
+            found = min(found, 1 + SHIFT_SLACK - float(np.sqrt(np.mean(np.square(left)))))
+        return float(np.clip(found, 0, 1))
 
 
 class _Sample(NamedTuple):
@@ -62,9 +98,9 @@ class Yardstick:
         own_share, their_share = (side.together.float().mean((1, 2)) for side in (own, theirs))
         energy = 2 * th.cdist(own.points, theirs.points) - th.cdist(own.points, own.points) - spreads
         allowed = missing * (own_share + their_share)
-        return Gap(
-            *(float(each.clamp_min(0).sqrt().mean()) for each in (energy.mean((1, 2)) - allowed, missing * own_share))
-        )
+        size, doubt = (each.clamp_min(0).sqrt().mean() for each in (energy.mean((1, 2)) - allowed, missing * own_share))
+        x, y = (side.points[1:, :, :-1].flatten(0, 1) for side in (own, theirs))
+        return Gap(float(size), float(doubt), (x.mean(0) - y.mean(0)).abs(), y.std(0))
 
     def held_out(self, n_episodes: int, rng: np.random.Generator) -> float:
         """The mean gap of so many demonstrations, or of half of them, from the others. 0 if there is only one."""
@@ -77,13 +113,13 @@ class Yardstick:
             gaps.append(others.gap(self.expert.rows.take(out), rng).size)
         return float(np.mean(gaps))
 
-    def floor(self, plays: Sequence[Transitions], rng: np.random.Generator) -> float:
-        """The smallest gap of some unskilled play. Play in which no episode ends is taken to go on as it began."""
+    def floor(self, plays: Sequence[Transitions], rng: np.random.Generator) -> Floor:
+        """From some unskilled play. Play in which no episode ends is taken to go on as it began."""
         stretched = [
             rows if rows.terminated.any() else rows._replace(steps=rows.steps * self.horizon // (rows.steps.max() + 1))
             for rows in plays
         ]
-        return max(min(self.gap(rows, rng).size for rows in stretched), SMALLEST_GAP)
+        return Floor.of([self.gap(rows, rng) for rows in stretched])
 
     def _sample_play(self, rows: Transitions, rng: np.random.Generator) -> tuple[_Sample, Tensor]:
         """Rows and their steps, in order of the steps. A terminated episode stays where it ended."""
@@ -109,12 +145,6 @@ class Yardstick:
         points = th.cat([self.view(rows.next_states) / self.view.radius, ENDED * rows.terminated[:, None]], 1)
         episodes = episodes.view(N_PERIODS, -1)
         return _Sample(points.unflatten(0, (N_PERIODS, -1)), episodes[:, :, None] == episodes[:, None])
-
-
-def score(gap: float, floor: float, expert: float = 0.0) -> float:
-    """0 at the floor's gap or beyond, and 1 at the expert's or within."""
-    floor = max(floor, SMALLEST_GAP)
-    return float(np.clip((1 - gap / floor) / max(1 - expert / floor, LEAST_WAY), 0, 1))
 
 
 def _mean(distances: Tensor, pairs: Tensor) -> Tensor:
