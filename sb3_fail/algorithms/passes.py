@@ -167,9 +167,13 @@ class InPasses(Guided):
         while self.rounds.n_played or plan.n_steps < last:
             if not self.rounds.n_played and plan.end - plan.n_steps >= cheapest and self._guide_is_done():
                 break
+            is_untried = self.judge.standing.best == -math.inf
             n_left = min(last - plan.n_steps, self._total_timesteps - self.num_timesteps)
             if self.collector.stopped or not self._play_a_round(n_left, callback):
                 return False
+            if is_untried and not self.stages.adopted:
+                # Beating a guide that was too young to have a score says little.
+                self.stages.own[:] = False
             self._follow_guide()
             self._count_update()
         return True
@@ -183,7 +187,9 @@ class InPasses(Guided):
 
     @property
     def _is_overtaken(self) -> bool:
-        return self.judge.standing.best > self.stages.score + OVERTAKEN
+        """A trial that is still under way counts, since a small budget may never finish one."""
+        standing = self.judge.standing
+        return max(standing.best, standing.score if standing.n_steps else -math.inf) > self.stages.score + OVERTAKEN
 
     def _follow_guide(self) -> None:
         """Among solutions, the guide stays as it was when they were found, until a pass comes to its stage."""
