@@ -144,37 +144,6 @@ class Timetable(Toy):
         return self.SYMBOLS[self.step_number]
 
 
-class Ridge(Toy):
-    """Keep to a winding ridge in gusts of wind. Each step off it costs 1.
-
-    The expert hardly ever leaves it, so demonstrations do not show the way back, and errors can compound.
-    """
-
-    WIDTH, STRIDE, GUST = 0.3, 0.2, 0.04
-    observation_space, action_space = spaces.Box(-np.inf, np.inf, (3,)), spaces.Discrete(3)
-
-    def _start(self):
-        self.phase = self.np_random.uniform(0, 2 * np.pi)
-        self.position = self._crest(self.phase)
-
-    @staticmethod
-    def _crest(phase):
-        return 0.5 * np.sin(phase)
-
-    def _move(self, action):
-        self.phase += 0.3
-        self.position += self.STRIDE * (action - 1) + self.GUST * self.np_random.normal()
-        return -float(abs(self.position - self._crest(self.phase)) > self.WIDTH), False
-
-    def _observe(self):
-        return np.float32([self.position, np.cos(self.phase), np.sin(self.phase)])
-
-    @classmethod
-    def expert(cls, observation):
-        ahead = cls._crest(np.arctan2(observation[2], observation[1]) + 0.3)
-        return 1 + int(np.clip(np.round((ahead - observation[0]) / cls.STRIDE), -1, 1))
-
-
 class Wheel(Toy):
     """Spin a wheel up from rest, and keep it turning. It observes the cosine and sine of its angle, and its speed.
 
@@ -215,5 +184,4 @@ class Wheel(Toy):
 gym.register("toys/Point-v0", Point, max_episode_steps=6)
 gym.register("toys/SlipperyGrid-v0", SlipperyGrid, max_episode_steps=12)
 gym.register("toys/Timetable-v0", Timetable, max_episode_steps=len(Timetable.SYMBOLS))
-gym.register("toys/Ridge-v0", Ridge, max_episode_steps=20)
 gym.register("toys/Wheel-v0", Wheel, max_episode_steps=120)

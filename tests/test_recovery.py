@@ -10,6 +10,7 @@ import pytest
 from benchmarks.toys import Wheel
 from sb3_fail import FAIL, Demonstrations, LookaheadFAIL
 from sb3_fail.evaluation import evaluate
+from sb3_fail.recovery.video import FILMING, TAKE
 from sb3_fail.rollouts.playing import play
 from tests.support import QUICK, WHEEL, Counted, build, record, score, vec_env
 
@@ -75,7 +76,7 @@ def test_another_body_imitates():
 def test_a_video_is_imitated_from_few_rendered_frames_and_scored_after_loading():
     env = gym.make(WHEEL, render_mode="rgb_array")
     LookaheadFAIL("MlpPolicy", env, filmed(), seed=0, **QUICK).learn(3000).save(file := io.BytesIO())
-    assert env.unwrapped.n_rendered < 1500
+    assert env.unwrapped.n_rendered <= FILMING * 3000**0.5 + TAKE < 2000
     model = LookaheadFAIL.load(file)
     assert play(model, WHEEL, 1, 0).episodes[0][60:, 2].mean() == pytest.approx(Wheel.SPEED, rel=0.2)
     assert evaluate(model, WHEEL, n_episodes=4).score > 0.5

@@ -104,7 +104,7 @@ class InRounds(ObservationImitation):
         gap = self._yardstick.gap(newest, self._rng)
         found, doubt = standing.floor.score(gap), LUCK * gap.doubt / min(standing.floor.size, 1)
         self.judge.observe(found, doubt, newest.size, max(self._horizon, SHORTEST_TRIAL))
-        self._record(score=found, distance=1 - found, best_distance=1 - standing.best)
+        self._record(score=found, distance=1 - found, best_distance=1 - max(standing.best, 0))
 
     def _learn_from_round(self, newest: Transitions) -> None:
         rounds, witness, everything = self.rounds, self.witness, self._played.rows
