@@ -133,7 +133,7 @@ def test_an_odd_episode_is_kept_if_it_began_unlike_the_others():
     assert without_flaws(sound := record(WHEEL)) is sound
 
 
-def judged(*scores):
+def judged(*scores, n_trained=1000):
     """The number of the policy that is handed over, after policies 1, 2, ... have had these scores in whole trials."""
     latest = Mlp([1, 1], np.random.default_rng(0))
     judge = Judge(latest)
@@ -141,7 +141,7 @@ def judged(*scores):
     for number, found in enumerate([*scores, None], 1):
         latest.assign([th.full((1, 1), float(number))] * 2)
         if found is not None:
-            judge.begin(latest, number)
+            judge.begin(latest, n_trained + number)
             judge.observe(found, 0.0, 100, 100)
     return judge.choose(latest).weights[0].item()
 
@@ -152,6 +152,7 @@ def test_the_judge_hands_over_the_latest_policy_until_one_has_proved_good():
     assert judged(0.7, 0.95, 0.6) == 2
     assert judged(0.95, 0.94) == 2
     assert judged(0.8, 0.3) == 1
+    assert (judged(0.95, n_trained=10), judged(0.95, 0.6, n_trained=10)) == (2, 1)
     # The kept policy was lucky, as playing it again shows.
     assert judged(1.0, *[0.8] * RETRIAL, 0.2, 0.8) == RETRIAL + 4
 

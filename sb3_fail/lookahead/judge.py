@@ -32,6 +32,8 @@ class Standing:
     """The score of the kept policy. Unknown until one has played a whole trial."""
     doubt: float = 0.0
     """How much of that may be luck."""
+    is_outgrown: bool = False
+    """Whether its trial took longer than its training had, so that the latest policy has learned far more."""
     level: float = -math.inf
     """The running average of the challengers' scores."""
     n_lost: int = 0
@@ -95,7 +97,7 @@ class Judge:
         standing.level = _average(standing.level, standing.score)
         if standing.score >= bar or standing.best < WORTH_KEEPING:
             self.kept.assign(self.on_trial.weights)
-            standing.best = max(standing.score, standing.assured)
+            standing.best, standing.is_outgrown = max(standing.score, standing.assured), n_judged > standing.began
             standing.doubt, standing.n_lost = doubt * (n_steps / n_judged) ** 0.5, 0
         else:
             standing.n_lost += 1
@@ -106,7 +108,8 @@ class Judge:
         """The policy to hand over. The latest has not played, but is the better bet while training is still gaining."""
         standing = self.standing
         declined = standing.assured >= WORTH_KEEPING and standing.level + standing.doubt < standing.assured - DECLINE
-        return self.kept if self.has_proved_good or declined or self.is_retrial else latest
+        holds = self.has_proved_good and (standing.n_lost or not standing.is_outgrown)
+        return self.kept if holds or declined or self.is_retrial else latest
 
     def state_dict(self) -> dict[str, Any]:
         networks = {"kept": self.kept.state_dict(), "on_trial": self.on_trial.state_dict()}
