@@ -15,7 +15,7 @@ VARIABLES = "OMP_NUM_THREADS", "MKL_NUM_THREADS"
 def limited_threads(n_threads: int | None = None) -> Iterator[None]:
     """Use so many threads in PyTorch and NumPy for a while: by default one, unless the user has chosen a number.
 
-    Our networks are too small to gain from more. Idle threads spin, which stalls any other run on the same cores.
+    Our networks are too small to gain much from more. Idle threads spin, which stalls other runs on the same cores.
     """
     before = th.get_num_threads()
     n_threads = n_threads or (before if _chosen(before) else 1)
