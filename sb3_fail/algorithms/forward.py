@@ -16,8 +16,8 @@ from sb3_fail.common.base import POLICY_NAMES
 from sb3_fail.common.checkpoints import Location
 from sb3_fail.common.forward_settings import ForwardSettings, Setting
 from sb3_fail.common.states import States
+from sb3_fail.demonstrations.conforming import recorded_spaces
 from sb3_fail.discriminators import DISCRIMINATORS, Discriminator
-from sb3_fail.experience.batches import parts
 from sb3_fail.experience.transitions import Episodes, Transitions, join
 from sb3_fail.lookahead.remembering import Remembering
 from sb3_fail.lookahead.settings import Settings
@@ -85,8 +85,7 @@ class ForwardTraining(InPasses):
         if not isinstance(self.discriminator, Discriminator):
             check_choice("discriminator", self.discriminator, DISCRIMINATORS)
             self.discriminator = DISCRIMINATORS[self.discriminator]()
-        space = self.observation_space
-        subspaces = parts(space.spaces if isinstance(space, spaces.Dict) else space).values()
+        subspaces = recorded_spaces(self.observation_space).values()
         continuous = any(isinstance(each, spaces.Box) and each.dtype.kind == "f" for each in subspaces)
         self.discriminator = self.discriminator.for_task(continuous, self.features is not None)
         super()._setup_model()

@@ -29,7 +29,7 @@ def conform(demos: Demonstrations, observation_space: spaces.Space) -> Demonstra
     return demos.replace(episodes=fitted.get(None) or [take(fitted, number) for number in range(len(demos))])
 
 
-def recorded_spaces(space: spaces.Space, coordinates: tuple[Any, ...] | None) -> Mapping[Any, Any]:
+def recorded_spaces(space: spaces.Space, coordinates: tuple[Any, ...] | None = None) -> Mapping[Any, Any]:
     """The space of each part that was recorded, by key; a plain observation has the key None."""
     if coordinates is None:
         return space.spaces if isinstance(space, spaces.Dict) else {None: space}

@@ -10,7 +10,8 @@ from gymnasium import spaces
 
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.demonstrations.alignment import steps_per_row
-from sb3_fail.experience.batches import Episode, parts
+from sb3_fail.demonstrations.conforming import recorded_spaces
+from sb3_fail.experience.batches import Episode
 from sb3_fail.recovery.vectors import Vectors
 
 Examples = tuple[np.ndarray, np.ndarray]
@@ -40,7 +41,7 @@ class Recovery(ABC):
     @staticmethod
     def suits(space: spaces.Space) -> bool:
         """Whether the observations are vectors of floats, between which one can interpolate."""
-        subspaces = parts(space.spaces if isinstance(space, spaces.Dict) else space).values()
+        subspaces = recorded_spaces(space).values()
         return all(isinstance(each, spaces.Box) and each.dtype.kind == "f" for each in subspaces)
 
     def watch(self, env: Any, observations: Episode, dones: np.ndarray) -> None:  # noqa: B027

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sb3_fail.demonstrations.conforming import recorded_spaces
 from sb3_fail.experience.batches import Episode, parts
 
 # Recovering wider observations than this would take too long, and they are pictures anyway.
@@ -16,9 +17,7 @@ class Vectors:
     """The parts of a Dict come in the order of their keys."""
 
     def __init__(self, space: spaces.Space) -> None:
-        self.spaces: dict[Any, Any] = dict(
-            sorted(parts(space.spaces if isinstance(space, spaces.Dict) else space).items())
-        )
+        self.spaces: dict[Any, Any] = dict(sorted(recorded_spaces(space).items()))
         widths = [math.prod(each.shape or ()) for each in self.spaces.values()]
         self.edges, self.width = np.cumsum([0, *widths]), sum(widths)
         if not all(isinstance(each, spaces.Box) for each in self.spaces.values()) or self.width > MAX_WIDTH:
