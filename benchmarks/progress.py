@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
@@ -45,13 +45,19 @@ class Stopwatch:
 class Progress(BaseCallback):
     """Evaluates the model at each grid point, and leaves its random numbers and its training mode as they were."""
 
-    def __init__(self, evaluator: Evaluator, n_episodes: int, stop_at_target: bool):
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        n_episodes: int,
+        stop_at_target: bool,
+        next_point: Callable[[int], int] = next_grid_point,
+    ):
         super().__init__()
         self.evaluator, self.n_episodes, self.stop_at_target = evaluator, n_episodes, stop_at_target
         self.curve: list[Point] = []
         self.stopped = False
         self.stopwatch = Stopwatch()
-        self._due = next_grid_point(0)
+        self._next_point, self._due = next_point, next_point(0)
         self._outcomes: dict[int, Point] = {}
 
     def _on_step(self) -> bool:
@@ -65,7 +71,7 @@ class Progress(BaseCallback):
             outcome = self._outcome()
         # One vector step can pass several points.
         while self._due <= self.num_timesteps:
-            steps, self._due = self._due, next_grid_point(self._due)
+            steps, self._due = self._due, self._next_point(self._due)
         self.curve.append({"steps": steps} | cost | outcome)
         self.stopped = self.stop_at_target and first_sustained(self.curve) is not None
 

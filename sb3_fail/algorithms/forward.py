@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import torch as th
@@ -109,6 +109,12 @@ class ForwardTraining(InPasses):
         self._metric = self.witness.view.metric
         if not self.plan.n_steps:
             self.discriminator.check_expert()
+
+    def add_experience(self, source: Any, **options: Any) -> NoReturn:
+        """Refused: a game needs the probability with which each action was taken, which a log does not have."""
+        raise ValueError(
+            f"{type(self).__name__} learns from its own roll-outs only. For logged steps, use LookaheadFAIL."
+        )
 
     # The parts of a round
 

@@ -130,8 +130,7 @@ class IFAIL(ForwardTraining):
         return planned + owed if budget is None else budget
 
     def _run(self, callback: Any) -> None:
-        random_play = super()._behaviour(Round(range(1), "uniform", 0))
-        if self._scaled or self.settings.rehearses or self._play_for_scale(random_play):
+        if self._scaled or self.settings.rehearses or self._play_for_scale(self._at_random):
             super()._run(callback)
 
     def _improve_guide(self, known: list[Transitions], n_updates: int, pace: float) -> None:

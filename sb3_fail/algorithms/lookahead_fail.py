@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_fail.common.base import POLICY_NAMES
 from sb3_fail.common.buffers import PropensityBuffer
-from sb3_fail.common.in_rounds import InRounds
+from sb3_fail.common.head_start import WithHeadStart
 from sb3_fail.lookahead.settings import Settings
 from sb3_fail.policies import SharedPolicy
 
@@ -18,7 +18,7 @@ LARGEST_DEFAULT = 500_000
 PLATEAU_HORIZONS, PLATEAU_STEPS = 150, 30_000
 
 
-class LookaheadFAIL(InRounds):
+class LookaheadFAIL(WithHeadStart):
     """Matches the expert's observations step by step, as FAIL does, in a number of steps that is linear in the horizon.
 
     Each round plays one shared policy, fits a model to what happened, and trains the policy to follow the
@@ -39,7 +39,7 @@ class LookaheadFAIL(InRounds):
     """
 
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(POLICY_NAMES, SharedPolicy)
-    _training_parts = (*InRounds._training_parts, "rollout_buffer")
+    _training_parts = (*WithHeadStart._training_parts, "rollout_buffer")
     _has_clock = False
 
     def __init__(
@@ -104,7 +104,7 @@ class LookaheadFAIL(InRounds):
     def _run(self, callback: Any) -> None:
         while not self.collector.stopped and not self._is_done():
             if self._play_a_round(self._total_timesteps - self.num_timesteps, callback):
-                self.policy.network.assign(self.judge.choose(self.learner.network).weights)
+                self._hand_over()
                 self._count_update()
         if self._stops_itself:
             self._warn_if_giving_up()

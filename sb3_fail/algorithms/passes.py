@@ -254,10 +254,9 @@ class InPasses(Guided):
         n_sampled = current.steps.start if current.actor == "uniform" else current.steps.stop
 
         def behaviour(observations: Episode, step: int) -> tuple[np.ndarray, np.ndarray]:
-            if step < n_sampled:
-                actions = head.sample(networks[step // span](encode(observations)), rng)
-            else:
-                actions = head.uniform(self.n_envs, rng)
+            if step >= n_sampled:
+                return self._at_random()
+            actions = head.sample(networks[step // span](encode(observations)), rng)
             return actions, decode(actions)
 
         return behaviour

@@ -40,6 +40,7 @@ def make_parser() -> argparse.ArgumentParser:
 def _train(parser: argparse.ArgumentParser) -> None:
     _environment(parser, "env")
     parser.add_argument("-d", "--demonstrations", help="a file or folder (default: the set bundled for the task)")
+    parser.add_argument("--experience", type=_in_full, metavar="FILE", help="logged steps with actions, to start from")
     parser.add_argument("-o", "--out", type=Path, help="the run's folder (default: runs/ENV)")
     parser.add_argument("-a", "--algorithm", choices=ALGORITHMS, help="default: chosen from the horizon")
     parser.add_argument("--steps", type=_count, help="the most environment steps, in all (default: what suits)")
@@ -107,11 +108,9 @@ def _episodes(parser: argparse.ArgumentParser, purpose: str, default: int | None
 
 def _expert(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument(
-        "--expert", type=_expert_source, required=required, help="an SB3 checkpoint that you trust, or module:function"
+        "--expert", type=_in_full, required=required, help="an SB3 checkpoint that you trust, or module:function"
     )
-    parser.add_argument(
-        "--vec-normalize", type=_expert_source, help="the VecNormalize file that the expert was trained with"
-    )
+    parser.add_argument("--vec-normalize", type=_in_full, help="the VecNormalize file that the expert was trained with")
 
 
 def _reading(parser: argparse.ArgumentParser, frames: tuple[str, ...] = ("--video", "--frames")) -> None:
@@ -158,7 +157,7 @@ def _positive(text: str) -> float:
     return float(text)
 
 
-def _expert_source(text: str) -> str:
+def _in_full(text: str) -> str:
     """A file is named in full, so that a run resumes from any folder."""
     return str(Path(text).absolute()) if Path(text).exists() else text
 

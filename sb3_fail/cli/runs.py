@@ -54,7 +54,13 @@ class Run:
             raise ValueError(f"{self.folder} holds no run: it has no {SETTINGS}.")
         try:
             settings = json.loads(self._current(SETTINGS).read_bytes())
-            return {"options": {}, "demonstrations": None, "secrets": [], "env": settings["env"]} | settings
+            return {
+                "options": {},
+                "demonstrations": None,
+                "experience": [],
+                "secrets": [],
+                "env": settings["env"],
+            } | settings
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{self.folder / SETTINGS} is not the settings of a run: {error!r}.") from error
 

@@ -1,6 +1,5 @@
 """``sb3-fail train``."""
 
-import hashlib
 import re
 import time
 from argparse import Namespace
@@ -17,7 +16,6 @@ from sb3_fail.cli.runs import Run
 from sb3_fail.cli.watching import Watcher
 from sb3_fail.common.task import choose_horizon
 from sb3_fail.demonstrations import Demonstrations
-from sb3_fail.experience.batches import parts
 
 # Up to this horizon FAIL's quadratic cost is small, and its policies, one per step, can follow a timetable.
 SHORT_HORIZON = 30
@@ -46,6 +44,10 @@ def _refuse_if_taken(folder: Run, overwrite: bool) -> None:
 
 
 def _train(folder: Run, settings: dict[str, Any], model: Any, args: Namespace) -> int:
+    try:
+        _add_experience(model, settings, args)
+    except TypeError as error:
+        raise ValueError(f"{args.experience}: {error}") from error
     print(f"Training {type(model).__name__} on {settings['env']}, with a horizon of {model.horizon}.")
     watcher = Watcher(folder, settings, args.checkpoint_seconds, folder.is_taken and not args.resume, args.quiet)
     started = time.monotonic()
@@ -66,10 +68,10 @@ def _begin(args: Namespace) -> tuple[dict[str, Any], Any]:
     demos, options = inputs.read_demonstrations(args.demonstrations, args), {"seed": 0} | _keywords(args)
     settings = {"env": args.env, "env_kwargs": inputs.rendering(args.env_kwargs, inputs.is_video(demos))}
     settings |= dict.fromkeys(RENEWABLE) | {"n_envs": 1} | _renewed(args)
-    settings |= {"options": options, "demonstrations": demos and _digest(demos)}
+    settings |= {"options": options, "demonstrations": demos and _identity(demos), "experience": []}
     env = inputs.make_env(args.env, settings["env_kwargs"], settings["n_envs"])
     name = args.algorithm or _suitable(
-        choose_horizon(options.get("horizon"), env, demos, options.get("dt")), demos, args.expert
+        choose_horizon(options.get("horizon"), env, demos, options.get("dt")), demos, args
     )
     policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
     expert = _expert(name, settings, args.allow_pickle)
@@ -95,9 +97,9 @@ def _resume(folder: Run, args: Namespace) -> tuple[dict[str, Any], Any]:
     changes = {name: value for name, value in options.items() if (name, value) not in settings["options"].items()}
     settings |= {"options": settings["options"] | options, "env_kwargs": folder.env_kwargs(args.env_kwargs)}
     demos = inputs.read_demonstrations(args.demonstrations, args)
-    if demos is not None and (_digest(demos) != settings["demonstrations"] or not file.has_demonstrations):
+    if demos is not None and (_identity(demos) != settings["demonstrations"] or not file.has_demonstrations):
         print(f"Going on with the demonstrations in {args.demonstrations}.")
-        settings["demonstrations"], changes["demonstrations"] = _digest(demos), demos
+        settings["demonstrations"], changes["demonstrations"] = _identity(demos), demos
     changes |= {"device": options.get("device", "cpu")} | _expert(file.algorithm, settings, args.allow_pickle)
     env = inputs.make_env(settings["env"], settings["env_kwargs"], settings["n_envs"])
     try:
@@ -117,20 +119,25 @@ def _renewed(args: Namespace) -> dict[str, Any]:
     return {name: value for name in RENEWABLE if (value := getattr(args, name)) is not None}
 
 
-def _digest(demos: Demonstrations) -> str:
+def _identity(demos: Demonstrations) -> str:
     """Tells the run's own demonstrations, given again, from new ones."""
-    digest = hashlib.sha256(repr(demos).encode())
-    for episode in demos.episodes:
-        for array in parts(episode).values():
-            digest.update(array.tobytes())
-    return digest.hexdigest()
+    return f"{demos}, checksum {demos.checksum():08x}"
 
 
-def _suitable(horizon: int | None, demos: Demonstrations | None, expert: str | None) -> str:
-    if expert is not None:
+def _add_experience(model: Any, settings: dict[str, Any], args: Namespace) -> None:
+    """A log that the run already has is passed over, so that the command that began it can be repeated."""
+    if args.experience is not None and args.experience not in settings["experience"]:
+        print(f"Learning from the logged steps in {args.experience}.")
+        model.add_experience(args.experience, allow_pickle=args.allow_pickle)
+        settings["experience"] = [*settings["experience"], args.experience]
+
+
+def _suitable(horizon: int | None, demos: Demonstrations | None, args: Namespace) -> str:
+    if args.expert is not None:
         return "IFAIL"
     whole_states = demos is None or not (demos.clips or demos.video)
-    return "FAIL" if whole_states and horizon and horizon <= SHORT_HORIZON else "LookaheadFAIL"
+    is_short = horizon is not None and horizon <= SHORT_HORIZON
+    return "FAIL" if whole_states and is_short and args.experience is None else "LookaheadFAIL"
 
 
 def _expert(algorithm: str, settings: dict[str, Any], allow_pickle: bool) -> dict[str, Any]:

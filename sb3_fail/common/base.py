@@ -250,19 +250,19 @@ class ObservationImitation(WithExpert, Logged):
 
     def _warm_up(self) -> bool:
         """Play at random until the recording can be read, if it needs that. Returns whether it can."""
-        head, decode, collector = self.policy.head, self.policy.decode, self.collector
-
-        def at_random(*_: Any) -> tuple[np.ndarray, np.ndarray]:
-            actions = head.uniform(self.n_envs, self._rng)
-            return actions, decode(actions)
-
+        collector = self.collector
         while self._warm_up_left:
-            if not collector.run_steps(len(collector.pending) + self._warm_up_left, at_random):
+            if not collector.run_steps(len(collector.pending) + self._warm_up_left, self._at_random):
                 return False
             rows = self._transitions(collector.drain())
-            if not self._warm_up_left:
+            if self._scaled:
                 self._use_warm_up(rows)
         return True
+
+    def _at_random(self, *_: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The behaviour that takes uniformly random actions."""
+        actions = self.policy.head.uniform(self.n_envs, self._rng)
+        return actions, self.policy.decode(actions)
 
     @abstractmethod
     def _use_warm_up(self, rows: Transitions) -> None:

@@ -1,7 +1,6 @@
 """An algorithm's dealings with its demonstrations: finding them, checking them, and keeping up with what they show."""
 
 import warnings
-import zlib
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from sb3_fail.common.states import States
 from sb3_fail.common.target import Target
 from sb3_fail.demonstrations import Demonstrations, checks
 from sb3_fail.demonstrations.bundled import bundled_for
-from sb3_fail.experience.batches import Episode, parts
+from sb3_fail.experience.batches import Episode
 from sb3_fail.experience.transitions import Transitions
 from sb3_fail.lookahead.learner import Learner
 from sb3_fail.lookahead.witness import Witness
@@ -99,7 +98,7 @@ class WithExpert(Checkpointed):
         demos = self._conform(self._bundled() if self.demonstrations is None else self.demonstrations)
         dt = self.dt or task.step_seconds(self.env)
         task.check_fit(demos, self.env, self._horizon, self.check_resets, dt)
-        recovery, checksum = recovery_for(demos, self.observation_space, dt), _checksum(demos)
+        recovery, checksum = recovery_for(demos, self.observation_space, dt), demos.checksum()
         is_new = self._checksum not in (None, checksum)
         self._recovery.fill(recovery, resume=not is_new)
         self.demonstrations, self._checksum = demos, checksum
@@ -143,12 +142,15 @@ class WithExpert(Checkpointed):
         yardstick = self._target.yardstick(demos, self._states)
         self._witness = Witness(yardstick.expert, yardstick.view, self._horizon, yardstick.timed)
 
-    def _transitions(self, collected: Collected) -> Transitions:
-        """Encode what was collected. It may change how the recording is read, or how its short episodes are taken."""
+    def _transitions(self, collected: Collected, study: bool = True) -> Transitions:
+        """Encode what was collected. It may change how the recording is read, or how its short episodes are taken.
+
+        :param study: whether the recovery learns from it.
+        """
         can_terminate, recovery = self.learner.world.can_terminate, self._recovery.recovery
         is_news = bool(collected.terminated.any() and not can_terminate)
         can_terminate |= is_news
-        is_news |= recovery is not None and recovery.study(collected.pieces(), self._rng)
+        is_news |= study and recovery is not None and recovery.study(collected.pieces(), self._rng)
         if is_news and self._target is not None and self._target.is_ready:
             self._encode_expert()
         return self._states.of_play(collected)
@@ -160,11 +162,3 @@ class WithExpert(Checkpointed):
                 "learner was hardly asked to match them.",
                 stacklevel=3,
             )
-
-
-def _checksum(demos: Demonstrations) -> int:
-    checksum = zlib.crc32(repr((demos.coordinates, demos.clips, demos.times is None)).encode())
-    for arrays in (*demos.episodes, *(demos.times or ())):
-        for array in parts(arrays).values():
-            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
-    return checksum

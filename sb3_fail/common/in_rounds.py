@@ -59,7 +59,7 @@ class InRounds(ObservationImitation):
         rounds, network = self.rounds, self.learner.network
         callback.on_rollout_start()
         self._begin_round(n_left)
-        noise = 0.0 if rounds.is_trial else noise_at(rounds.settings.exploration, rounds.age)
+        noise = 0.0 if rounds.is_trial else noise_at(rounds.settings.exploration, rounds.age + self._head_start)
         behaviour = self._playing(self.judge.on_trial if rounds.is_trial else network, noise)
         self.collector.run_steps(math.ceil(rounds.left / self.n_envs), behaviour)
         if self.collector.pending:
@@ -106,11 +106,20 @@ class InRounds(ObservationImitation):
         self.judge.observe(found, doubt, newest.size, max(self._horizon, SHORTEST_TRIAL))
         self._record(score=found, distance=1 - found, best_distance=1 - max(standing.best, 0))
 
+    @property
+    def _head_start(self) -> float:
+        """What earlier steps add to the age by which the noise falls."""
+        return 0.0
+
+    @property
+    def _effort(self) -> float:
+        """A factor on a round's updates."""
+        return self.rounds.settings.settled_effort if self.judge.has_proved_good else 1
+
     def _learn_from_round(self, newest: Transitions) -> None:
         rounds, witness, everything = self.rounds, self.witness, self._played.rows
         recent = self._played.latest(rounds.n_recent)
-        effort = rounds.settings.settled_effort if self.judge.has_proved_good else 1
-        n_model, n_policy = (math.ceil(effort * n) for n in (rounds.model_updates, rounds.policy_updates))
+        n_model, n_policy = (math.ceil(self._effort * n) for n in (rounds.model_updates, rounds.policy_updates))
         self._fit_model(witness.expert.rows, newest, [recent, everything], n_model, rounds.pace)
         witness.reprice(everything, rounds.settings.coverage, rounds.settings.discount, self._rng)
         rate = rounds.pace * self._policy_rate()

@@ -82,7 +82,7 @@ def _columns_by_key(names: list[str], keys: list[str]) -> dict[str, list[int]] |
 
 
 def _fit(arrays: list[np.ndarray], space: Any, key: str | None, demos: Demonstrations) -> list[np.ndarray]:
-    limits = _whole_limits(space)
+    limits = whole_limits(space)
     if (shaped := _reshape(arrays, space)) is None:
         names = demos.metadata.get("columns")
         remedy = f"Choose among the columns {names} with columns=." if names else "Pass a list of (T+1, ...) arrays."
@@ -95,7 +95,7 @@ def _fit(arrays: list[np.ndarray], space: Any, key: str | None, demos: Demonstra
             f"{space.shape}. Were they recorded on this version of the task, with the same wrappers? {remedy}"
         )
     if limits is not None:
-        _check_whole(shaped, *limits, key)
+        check_whole(shaped, *limits, key)
     dtype = shaped[0].dtype if limits is None and _is_too_coarse(space.dtype, shaped) else space.dtype
     return [np.ascontiguousarray(array, dtype=dtype) for array in shaped]
 
@@ -112,7 +112,7 @@ def _reshape(arrays: list[np.ndarray], space: Any) -> list[np.ndarray] | None:
     return None
 
 
-def _whole_limits(space: spaces.Space) -> tuple[Any, Any] | None:
+def whole_limits(space: spaces.Space) -> tuple[Any, Any] | None:
     """The lowest and highest values that a space of whole numbers can hold at all; None for one of floats."""
     if isinstance(space, spaces.Discrete):
         return space.start, space.start + space.n - 1
@@ -125,7 +125,7 @@ def _whole_limits(space: spaces.Space) -> tuple[Any, Any] | None:
     return None if space.low.dtype.kind == "f" else (np.iinfo(space.low.dtype).min, np.iinfo(space.low.dtype).max)
 
 
-def _check_whole(arrays: list[np.ndarray], low: Any, high: Any, key: str | None) -> None:
+def check_whole(arrays: list[np.ndarray], low: Any, high: Any, key: str | None, remedy: str = RAW_DATA) -> None:
     for number, array in enumerate(arrays):
         wrong = (array < low) | (array > high)
         if array.dtype.kind == "f":
@@ -135,7 +135,7 @@ def _check_whole(arrays: list[np.ndarray], low: Any, high: Any, key: str | None)
             lowest, highest = (np.broadcast_to(limit, array.shape)[index] for limit in (low, high))
             raise ValueError(
                 f"Found {array[index]:g} at {locate(number, key, index)}, where the environment has whole numbers "
-                f"from {lowest} to {highest}. {RAW_DATA}"
+                f"from {lowest} to {highest}. {remedy}"
             )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, BinaryIO, Literal
@@ -65,6 +66,14 @@ class Demonstrations:
     def lengths(self) -> np.ndarray:
         """The number of steps T in each episode, which is one fewer than its observations."""
         return np.array([count_rows(episode) - 1 for episode in self.episodes])
+
+    def checksum(self) -> int:
+        """Of the observations, their times and what they stand for. It tells the same recording from a new one."""
+        checksum = zlib.crc32(repr((self.coordinates, self.clips, self.times is None)).encode())
+        for arrays in (*self.episodes, *(self.times or ())):
+            for array in parts(arrays).values():
+                checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        return checksum
 
     def __len__(self) -> int:
         return len(self.episodes)

@@ -49,6 +49,16 @@ class Decoder:
             actions = actions + self.start
         return actions.astype(self.dtype)
 
+    def undo(self, actions: np.ndarray) -> np.ndarray:
+        """From a batch in the space to a head's actions. A dimension with no range becomes 0."""
+        actions = actions.reshape(self.shape).astype(float)
+        if self.box is not None:
+            centre, radius, *_ = self.box
+            actions = (actions - centre) / np.where(radius > 0, radius, 1)
+        elif self.start is not None:
+            actions = actions - self.start
+        return actions.reshape(len(actions), -1).astype(np.float32)
+
     def in_torch(self, actions: th.Tensor) -> th.Tensor:
         actions = actions.reshape(self.shape)
         if self.box is not None:

@@ -1,7 +1,6 @@
 """Playing whole episodes with an expert or a trained policy."""
 
 import copy
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from sb3_fail.experience.batches import Episode, map_parts, stack, take
 from sb3_fail.rollouts.actors import Actor, as_actor
 from sb3_fail.rollouts.stepping import Stepper, is_finite, not_finite
 from sb3_fail.rollouts.vec_envs import as_vec_env, find_normalizer, switched_off, time_limit
+from sb3_fail.settings import check_count
 
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
@@ -69,9 +69,8 @@ def play(
     :param horizon: episodes are cut after this many steps. Where the environment states no time limit, the default
         is the horizon of a model of this package.
     """
-    for name, count in ("n_episodes", n_episodes), ("horizon", 1 if horizon is None else horizon):
-        if not isinstance(count, Integral) or count < 1:
-            raise ValueError(f"{name} must be a whole number of at least 1, not {count}.")
+    n_episodes = check_count("n_episodes", n_episodes)
+    horizon = None if horizon is None else check_count("horizon", horizon)
     actor = copy.copy(as_actor(expert, deterministic))
     with as_vec_env(env) as vec_env:
         normalizer, limit = find_normalizer(vec_env), time_limit(vec_env)

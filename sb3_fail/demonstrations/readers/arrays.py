@@ -28,7 +28,7 @@ def read_named(arrays: Mapping[str, Any], options: Options) -> Contents:
         return select(native.read(arrays), options, "a file of demonstrations")
     options.allow_only("arrays", *ROW_OPTIONS)
     arrays = _inner(arrays)
-    if not (keys := _episode_keys(arrays)):
+    if not (keys := episode_keys(arrays)):
         steps = named.read(arrays, options)
         if "acts" in arrays and options.columns is None:
             _check_not_a_batch(steps, arrays, options)
@@ -40,7 +40,7 @@ def read_named(arrays: Mapping[str, Any], options: Options) -> Contents:
 def size(arrays: Mapping[str, Any], options: Options) -> int:
     """The bytes that reading an hdf5 group would take."""
     arrays = _inner(arrays)
-    if not (keys := _episode_keys(arrays)):
+    if not (keys := episode_keys(arrays)):
         return named.size(arrays, options)
     members, options = (arrays[key] for key in keys), replace(options, one_episode=True)
     return sum(named.size(each, options) if isinstance(each, Mapping) else each.nbytes for each in members)
@@ -62,7 +62,7 @@ def _inner(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
     return _inner(arrays["data"]) if not hasattr(arrays, "zip") and isinstance(arrays.get("data"), Mapping) else arrays
 
 
-def _episode_keys(arrays: Mapping[str, Any]) -> list[str]:
+def episode_keys(arrays: Mapping[str, Any]) -> list[str]:
     """The names in order, if they are such as episode_0, episode_1, or those of ``np.savez(path, *episodes)``."""
     keys = list(arrays)
     stems = {re.sub(r"_?\d+$", "", key) if key[-1:].isdigit() else None for key in keys}

@@ -33,14 +33,14 @@ def require(module: str, extra: str) -> Any:
 def read_imitation(source: Any, options: Options) -> Contents:
     """A ``Trajectory`` or ``Transitions``. Neither says whether an end was a termination or a time limit."""
     if hasattr(source, "next_obs"):
-        flat = {"obs": _plain(source.obs), "next_obs": _plain(source.next_obs), "dones": source.dones}
+        flat = {"obs": unwrapped(source.obs), "next_obs": unwrapped(source.next_obs), "dones": source.dones}
         return select(arrays.read_named(flat, Options(one_episode=True)), options, "imitation's transitions")
     if hasattr(source, "terminal"):
-        return select(Contents([_plain(source.obs)]), options, "imitation's trajectories")
+        return select(Contents([unwrapped(source.obs)]), options, "imitation's trajectories")
     raise ValueError("These transitions do not mark where episodes end. Pass Transitions or a list of Trajectory.")
 
 
-def _plain(observations: Any) -> Episode:
+def unwrapped(observations: Any) -> Episode:
     """imitation holds Dict observations in a ``DictObs``."""
     return observations.unwrap() if hasattr(observations, "unwrap") else observations
 
@@ -99,7 +99,7 @@ def minari_data(folder: Path) -> Path | None:
     return None
 
 
-def _minari_storage(data: Path) -> Any:
+def minari_storage(data: Path) -> Any:
     """None if Minari would build the environment to learn its spaces: many published ones no longer exist."""
     if {"observation_space", "action_space"} <= json.loads((data / "metadata.json").read_text("utf-8")).keys():
         return require("minari.dataset.minari_storage", "minari").MinariStorage.read(data)
@@ -108,7 +108,7 @@ def _minari_storage(data: Path) -> Any:
 
 def minari_folder_size(folder: Path, options: Options) -> int:
     data = minari_data(folder) or folder
-    if (storage := _minari_storage(data)) is not None:
+    if (storage := minari_storage(data)) is not None:
         return _minari_size(storage, storage.total_steps, options)
     with open_hdf5(data / "main_data.hdf5") as group:
         return arrays.size(group, options)
@@ -121,7 +121,7 @@ def _minari_size(storage: Any, n_steps: int, options: Options) -> int:
 
 def read_minari_folder(folder: Path, options: Options) -> Contents:
     data = minari_data(folder) or folder
-    if (storage := _minari_storage(data)) is not None:
+    if (storage := minari_storage(data)) is not None:
         return _read_minari(storage, range(storage.total_episodes), options)
     with open_hdf5(data / "main_data.hdf5") as group:
         members = {name: group[name] for name in sorted(group, key=lambda name: (len(name), name))}

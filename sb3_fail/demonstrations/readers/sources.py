@@ -6,7 +6,7 @@ import pickle
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -37,7 +37,7 @@ def read(source: Any, options: Options) -> Contents:
 
 
 def _add_size(path: Path, n_bytes: int, options: Options) -> int:
-    with _naming(path, options):
+    with naming(path, options):
         paths.check_is_data(path)
         if paths.kind(path) != "folder":
             check_size(n_bytes := n_bytes + paths.size(path, options))
@@ -50,7 +50,7 @@ def _add_size(path: Path, n_bytes: int, options: Options) -> int:
 def _read(source: Any, options: Options) -> Contents:
     """Other libraries' objects are known by their attributes, so that none has to be imported to ask."""
     if isinstance(source, (str, os.PathLike)):
-        with _naming(path := Path(source).expanduser(), options):
+        with naming(path := Path(source).expanduser(), options):
             return _read_path(path, options)
     if isinstance(source, np.ndarray):
         return _read_array(source, options)
@@ -71,7 +71,7 @@ def _read(source: Any, options: Options) -> Contents:
     if isinstance(source, Sequence) and hasattr(source, "dataset"):
         return _read(source.dataset, options)  # From imitation's serialize.load; indexing it would decode its infos.
     if hasattr(source, "read"):
-        with _naming(getattr(source, "name", "The open file"), options):
+        with naming(getattr(source, "name", "The open file"), options):
             start = source.tell()
             check_size(paths.numpy_size(source))
             source.seek(start)
@@ -119,7 +119,7 @@ def _read_item(item: Any, options: Options) -> Contents:
 
 
 @contextmanager
-def _naming(path: Any, options: Options) -> Iterator[None]:
+def naming(path: Any, options: Options) -> Iterator[None]:
     """Make every refusal a ValueError that begins with the path."""
     try:
         yield
@@ -157,12 +157,17 @@ def _read_path(path: Path, options: Options) -> Contents:
 
 
 def _read_numpy(file: BinaryIO, options: Options) -> Contents:
+    with open_numpy(file, options.allow_pickle) as loaded:
+        return arrays.read_named(loaded, options) if hasattr(loaded, "zip") else _read(loaded, options)
+
+
+@contextmanager
+def open_numpy(file: BinaryIO, allow_pickle: bool) -> Iterator[Any]:
+    """An array, or an .npz whose arrays are read when they are indexed."""
     try:
-        loaded: Any = np.load(file, allow_pickle=options.allow_pickle)
-        if not hasattr(loaded, "zip"):
-            return _read(loaded, options)
-        with loaded:
-            return arrays.read_named(loaded, options)
+        loaded = np.load(file, allow_pickle=allow_pickle)
+        with loaded if hasattr(loaded, "zip") else nullcontext(loaded):
+            yield loaded
     except ValueError as error:
         if "allow_pickle" in str(error):
             raise ValueError(f"It is not a NumPy file of plain arrays. {PICKLE_REFUSAL}") from error

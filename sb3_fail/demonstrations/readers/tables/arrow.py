@@ -32,7 +32,7 @@ def read_table(table: pa.Table, options: Options) -> Contents:
     needed = names.with_role(table.column_names, "next", "terminated", "truncated", "time", "step")
     needed += [name for group in wanted for name in group] or _labelled(table)
     needed += names.find(options.time_column or [], table.column_names)
-    stack = {name: _by_episode(table[name], name) for name in needed}
+    stack = {name: by_episode(table[name], name) for name in needed}
     return arrays.read_named(stack, replace(options, episode_column=None, one_episode=False))
 
 
@@ -55,7 +55,7 @@ def _has_whole_episodes(table: pa.Table, options: Options) -> bool:
     return "terminal" in header or not options.one_episode
 
 
-def _by_episode(column: pa.ChunkedArray, name: str) -> np.ndarray:
+def by_episode(column: pa.ChunkedArray, name: str) -> np.ndarray:
     if not is_list(column.type):
         return to_numbers(column)
     lengths = list_lengths(column)
@@ -121,12 +121,16 @@ def read_dataset(dataset: Any, options: Options) -> Contents:
 
 
 def read_dataset_folder(folder: Path, options: Options) -> Contents:
+    return read_table(dataset_table(folder), options)
+
+
+def dataset_table(folder: Path) -> pa.Table:
     """What ``Dataset.save_to_disk`` and imitation's ``serialize.save`` write."""
     state = json.loads((folder / "state.json").read_text(encoding="utf-8"))
     paths = [folder / shard["filename"] for shard in state["_data_files"]]
     if not paths:
         raise ValueError("The dataset has no episodes.")
-    return read_table(pa.concat_tables(pa.ipc.open_stream(path.read_bytes()).read_all() for path in paths), options)
+    return pa.concat_tables(pa.ipc.open_stream(path.read_bytes()).read_all() for path in paths)
 
 
 READERS = {
