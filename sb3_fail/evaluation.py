@@ -33,6 +33,8 @@ MAX_DEMONSTRATIONS, MAX_CANDIDATES = 50, 2048
 ENDED = 2**0.5
 # Far from the seeds that people record and train with, whose starts would flatter a policy.
 UNSEEN = 1_000_000
+# The floors are known well enough from so many episodes and steps, however many episodes the policy plays.
+FLOOR_EPISODES, FLOOR_STEPS = 20, 10_000
 # Coordinates are compared at these quantiles.
 QUANTILES = np.linspace(0.01, 0.99, 50)
 
@@ -91,7 +93,8 @@ def evaluate(model: Any, env: Any, demonstrations: Any = None, n_episodes: int =
         horizon = getattr(model, "horizon", None) or time_limit(vec_env) or int(recording.lengths.max())
         check_rate(recording, dt, horizon)
         plays = [play(model, vec_env, n_episodes, seed, horizon=horizon)]
-        plays += _floors(vec_env, n_episodes, seed, horizon=horizon)
+        n_floor = min(n_episodes, max(FLOOR_EPISODES, FLOOR_STEPS // horizon))
+        plays += _floors(vec_env, n_floor, seed, horizon=horizon)
         recovery = _recovery(model, recording, space, dt, plays)
         targets = [Target(recording, recovery, dt, horizon, skip_flaws) for skip_flaws in (True, False)]
         can_terminate = any(each.terminated.any() for each in plays)

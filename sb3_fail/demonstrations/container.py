@@ -4,6 +4,7 @@ import json
 import os
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import Any, BinaryIO, Literal
 
@@ -62,7 +63,7 @@ class Demonstrations:
         """A copy with other values for some of the constructor's arguments."""
         return Demonstrations(**Contents.of(self)._asdict() | changes)
 
-    @property
+    @cached_property
     def lengths(self) -> np.ndarray:
         """The number of steps T in each episode, which is one fewer than its observations."""
         return np.array([count_rows(episode) - 1 for episode in self.episodes])

@@ -31,6 +31,8 @@ FAR, TIMES_AS_FAR = 0.75, 6
 GOAL_MARGIN = 3
 # Arrays wider than the first, such as pictures, are projected at random onto the second number of directions.
 WIDEST, DIRECTIONS = 512, 64
+# So many of them are turned into floats at a time. A whole video would take four times its memory, and longer.
+ROWS_AT_ONCE = 64
 # Enough episodes to choose a window by, and enough resting places to compare with.
 SAMPLE = 200
 
@@ -80,7 +82,11 @@ def standardised(demos: Demonstrations) -> np.ndarray:
         arrays = [parts(episode)[key].reshape(-1, first[0].size) for episode in demos.episodes]
         if first[0].size > WIDEST:
             directions = np.random.default_rng(0).standard_normal((first[0].size, DIRECTIONS), np.float32)
-            arrays = [(array.astype(np.float32) - first[0].ravel()) @ directions for array in arrays]
+            arrays = [
+                np.subtract(array[row : row + ROWS_AT_ONCE], first[0].ravel(), dtype=np.float32) @ directions
+                for array in arrays
+                for row in range(0, len(array), ROWS_AT_ONCE)
+            ]
         columns.append(np.concatenate(arrays, dtype=float))
     rows = np.hstack(columns)
     rows = rows[:, np.ptp(rows, axis=0) > 0]

@@ -1,5 +1,6 @@
 """One ONNX file from raw observation to greedy action."""
 
+import logging
 import os
 import warnings
 from importlib.util import find_spec
@@ -61,6 +62,8 @@ def _export(policy: SharedPolicy) -> "ModelProto":
     if isinstance(policy, StepwisePolicy):
         inputs.append(th.zeros(EXAMPLE_ROWS, dtype=th.int64))
     batch = th.export.Dim(BATCH)
+    # It would warn of each of torchvision's operators, which no policy here needs.
+    logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about the exporter's own insides.
         program = th.onnx.export(
