@@ -1,7 +1,6 @@
 """FAIL, FAILStar and IFAIL under their defaults: long horizons, the paper's tasks, forks and timetables."""
 
 import argparse
-import json
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -13,14 +12,12 @@ import torch as th
 from stable_baselines3.common.env_util import make_vec_env
 
 import sb3_fail
-from benchmarks import experts
+from benchmarks import experts, ledger
 from benchmarks.grids import SEEDS
-from benchmarks.runs import RESULTS
 from benchmarks.scoring import EVALUATION_SEED, Evaluator
 from benchmarks.tasks import FETCH, REACHER, SWIMMER, episodes_of, make_envs
 from sb3_fail.rollouts.playing import play
 
-FILE = RESULTS / "forward.json"
 FORK, TIMETABLE = "sb3_fail/Fork-v0", "sb3_fail/Timetable-v0"
 N_DEMONSTRATIONS, N_SAMPLED_EPISODES = 100, 500
 # Under a tenth of the steps that GAIL needs, and enough to show whether the score stays.
@@ -115,18 +112,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.forward", description=__doc__)
     parser.add_argument("--groups", nargs="*", choices=GROUPS, default=list(GROUPS))
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS[:3])
+    ledger.add_option(parser, "forward.json")
     args = parser.parse_args()
     th.set_num_threads(1)
-    done = json.loads(FILE.read_text()) if FILE.exists() else {}
+    done = ledger.Ledger(args.results)
     for seed in args.seeds:
         for case in (case for group in args.groups for case in GROUPS[group]):
             name = " ".join(str(part) for part in case if part)
-            if str(seed) not in done.get(name, {}):
-                run = on_variety_task if case.task in (FORK, TIMETABLE) else on_control_task
-                result = run(case, seed)
-                done.setdefault(name, {})[str(seed)] = result
-                FILE.write_text(json.dumps(done, indent=1) + "\n")
-    print(*summary(done), sep="\n")
+            run = on_variety_task if case.task in (FORK, TIMETABLE) else on_control_task
+            done.get(str(seed), partial(run, case, seed), group=name)
+    print(*summary(done.entries), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Time and memory of ``Demonstrations.load`` on each file format, at one size and at ten times that.
 
-    python benchmarks/loading.py --rows 100000 1000000
+    python -m benchmarks.loading --rows 100000 1000000
 
 Each load runs in a fresh process. Its CPU seconds include importing the format's library, and its memory is the
 rise in the process's peak (Linux only). The data are 11 float32 numbers an observation, in episodes of 1,000 rows.
@@ -12,10 +12,12 @@ import multiprocessing
 import re
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import ledger
 from sb3_fail.demonstrations import Demonstrations
 
 EPISODE_ROWS, WIDTH, ACTION_WIDTH = 1000, 11, 3
@@ -136,19 +138,24 @@ def run(name, n_rows):
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             seconds, megabytes, n_episodes, last = pool.apply(measure, [Path(folder, name)])
     np.testing.assert_equal((n_episodes, last.astype(np.float32)), (len(episodes), episodes[-1]))
-    return f"{seconds:.2f} s, {megabytes:.0f} MB"
+    return {"seconds": round(seconds, 3), "megabytes": round(megabytes, 0)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--formats", nargs="+", choices=WRITERS, default=list(WRITERS))
+    ledger.add_option(parser, "loading.json")
     args = parser.parse_args()
+    done = ledger.Ledger(args.results)
     print("| Format |", *(f"{n_rows:,} rows |" for n_rows in args.rows))
     print("|---" * (len(args.rows) + 1) + "|")
     for name in args.formats:
         try:
-            print(f"| {name} |", *(f"{run(name, n_rows)} |" for n_rows in args.rows), flush=True)
+            found = [done.get(f"{name}, {n_rows} rows", partial(run, name, n_rows)) for n_rows in args.rows]
+            print(
+                f"| {name} |", *("{seconds:.2f} s, {megabytes:.0f} MB |".format(**each) for each in found), flush=True
+            )
         except ModuleNotFoundError as error:
             print(f"| {name} | needs {error.name} |")
 

@@ -1,21 +1,20 @@
 """``FAIL.paper`` and ``FAILStar.paper`` as the paper measured them: a PPO expert of its strength, sampled actions."""
 
 import argparse
-import json
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
 import torch
 from stable_baselines3 import PPO
 
+from benchmarks import ledger
 from benchmarks.grids import PAPER_BUDGET, PAPER_DEMONSTRATIONS, SEEDS
-from benchmarks.runs import RESULTS
 from benchmarks.scoring import EVALUATION_SEED
 from benchmarks.tasks import REACHER, SWIMMER, make_envs
 from sb3_fail import FAIL, Demonstrations, FAILStar
 from sb3_fail.rollouts.playing import play
 
-FILE = RESULTS / "replication.json"
 # The returns of the authors' experts, read from their plots.
 EXPERT_RETURNS = {SWIMMER: 35.1, REACHER: -7.97}
 METHODS = {"FAIL.paper": FAIL.paper, "FAILStar.paper": FAILStar.paper}
@@ -60,14 +59,13 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS[:1])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--tasks", nargs="+", choices=EXPERT_RETURNS, default=list(EXPERT_RETURNS))
+    ledger.add_option(parser, "replication.json")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    done = json.loads(FILE.read_text()) if FILE.exists() else {}
+    done = ledger.Ledger(args.results)
     for seed, task, method in product(args.seeds, args.tasks, args.methods):
-        if (key := f"{method}, {task}, seed {seed}") not in done:
-            done[key] = replicate(method, task, seed)
-            FILE.write_text(json.dumps(done, indent=1) + "\n")
-        print(key, done[key], flush=True)
+        key = f"{method}, {task}, seed {seed}"
+        print(key, done.get(key, partial(replicate, method, task, seed)), flush=True)
 
 
 if __name__ == "__main__":

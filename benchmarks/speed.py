@@ -15,6 +15,7 @@ import numpy as np
 import torch as th
 from stable_baselines3 import PPO
 
+from benchmarks import ledger
 from benchmarks.oracles import solve_with_highs
 from benchmarks.tasks import SWIMMER, make_envs
 from sb3_fail import FAIL, Demonstrations, LookaheadFAIL
@@ -168,9 +169,12 @@ PARTS = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    ledger.add_option(parser, "speed.json")
+    args = parser.parse_args()
     th.set_num_threads(1)
-    for part in parser.parse_args().parts:
-        for row in PARTS[part]():
+    done = ledger.Ledger(args.results)
+    for part in args.parts:
+        for row in done.get(part, lambda part=part: list(PARTS[part]())):
             print("| {} | {} |".format(*row), flush=True)
 
 

@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -13,12 +14,11 @@ from matplotlib.figure import Figure
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
-from benchmarks import grids, runs
+from benchmarks import grids
 from sb3_fail import FAIL, IFAIL, Demonstrations
 from sb3_fail.envs.ledge import Ledge
 from sb3_fail.rollouts.playing import play
 
-RESULTS = runs.RESULTS / "theory"
 SEEDS = grids.SEEDS[:3]
 DEPTHS, TREE_ROLLOUTS, PPO_FACTOR = (5, 10, 20), 12, 100
 # Every horizon has as many demonstrated steps, so that a clone errs as often at each, and as large a budget.
@@ -116,11 +116,13 @@ def plot_horizon(results: list[dict[str, Any]]) -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.theory", description=__doc__)
     parser.add_argument("experiment", choices=["tree", "horizon"])
-    name = parser.parse_args().experiment
+    parser.add_argument("--results", type=Path, default=Path("runs/theory"), help="a folder (default: runs/theory)")
+    parser.add_argument("--replot", action="store_true", help="only show the results that the folder holds")
+    args = parser.parse_args()
     th.set_num_threads(1)
-    raw = RESULTS / f"{name}.json"
-    if not raw.exists():
-        RESULTS.mkdir(parents=True, exist_ok=True)
+    name, raw = args.experiment, args.results / f"{args.experiment}.json"
+    if not args.replot:
+        args.results.mkdir(parents=True, exist_ok=True)
         raw.write_text(json.dumps(list({"tree": tree, "horizon": horizon}[name]())).replace("}, ", "},\n ") + "\n")
     print(raw.read_text())
     if name == "horizon":
