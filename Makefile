@@ -1,11 +1,17 @@
 PYTHON ?= python3
 TASK ?= sb3_fail/ReacherDiscrete-v0
 BIN := .venv/bin
+# The modules that the reference covers: those that users import, and the bases whose methods the algorithms inherit.
+PUBLIC := $(addprefix sb3_fail.,algorithms demonstrations demonstrations.flaws evaluation plots export discriminators \
+	policies lookahead.settings common.forward_settings algorithms.forward common.head_start common.base common.checkpoints)
 
-.PHONY: demo test lint test-imitation test-install compare slice report
+.PHONY: demo test lint test-imitation test-install reference watch compare slice report
 
 demo: .venv/installed
 	$(BIN)/sb3-fail train Hopper-v5 --steps 20000 --out runs/demo --overwrite
+
+watch: .venv/installed
+	$(BIN)/python -m examples.watch runs/watch.gif
 
 test: .venv/installed
 	$(BIN)/pytest -q
@@ -23,6 +29,9 @@ test-imitation: .venv-imitation/installed
 test-install: .venv/installed
 	.ci/check-install
 
+reference: .venv/installed
+	$(BIN)/pdoc --docformat restructuredtext --no-show-source --output-directory build/reference $(PUBLIC)
+
 compare: .venv/installed
 	$(BIN)/python -m benchmarks.run --results runs/compare --tasks $(TASK) --seeds 100 --methods FAIL FAILStar --budgets 50000
 	$(BIN)/python -m benchmarks.run --results runs/compare --tasks $(TASK) --seeds 100 --methods GAIL --budgets 1000000 --stop
@@ -33,7 +42,7 @@ slice: .venv/installed
 
 report: .venv/installed
 	$(BIN)/python -m benchmarks.report
-	$(BIN)/python -m benchmarks.theory horizon
+	$(BIN)/python -m benchmarks.theory horizon --replot --results benchmarks/results/theory
 
 # imitation goes in without its pins, which would rule out the -v5 tasks. The packages before it are what it imports.
 .venv/installed: pyproject.toml constraints.txt

@@ -1,14 +1,14 @@
 """The manual's code runs as written, and its links lead somewhere."""
 
 import re
-import shlex
 import sys
 from pathlib import Path
 
 import gymnasium as gym
 import pytest
 
-from sb3_fail.cli import main
+from sb3_fail import Demonstrations
+from tests.manual import run_page
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,23 +17,26 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 @every_page
 def test_the_code_runs_in_order_in_an_empty_folder(page, tmp_path, monkeypatch):
-    """A Python block that begins with a file name is saved under it. Shell lines run if they call sb3-fail."""
-    text, names = page.read_text("utf-8"), {"__name__": "manual"}
-    if "-v5" in text and "Hopper-v5" not in gym.registry:
+    if "-v5" in page.read_text("utf-8") and "Hopper-v5" not in gym.registry:
         pytest.skip("This Gymnasium has no -v5 tasks.")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    for language, code in re.findall(r"^```(python|bash)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        if language == "bash":
-            for line in re.findall(r"^sb3-fail (.*)", code, re.MULTILINE):
-                assert main(shlex.split(line, comments=True)) == 0, line
-        elif file := re.match(r"# (\w+\.py)\n", code):
-            Path(file[1]).write_text(code)
-        else:
-            exec(compile(code, page.name, "exec"), names)
+    run_page(page)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @every_page
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_example_recording_is_what_the_manual_says():
+    capture = Demonstrations.load(ROOT / "examples/cheetah_capture.csv", time_unit="s", coordinates=range(9))
+    assert [len(times) / (10 * times[-1]) for times in capture.times] == pytest.approx([0.95] * 3, abs=0.03)

@@ -1,0 +1,1 @@
+"""A recording from elsewhere to try, and how it was made. Not installed."""
