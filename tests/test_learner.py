@@ -21,6 +21,7 @@ def make_world(head, **settings):
     settings = LearnerSettings(model_width=16, largest_change=0.03, **settings)
     world = WorldModel(N_STATES, head, settings, np.random.default_rng(0)).double()
     world.unit.copy_(th.linspace(1, 9, N_STATES))
+    world.dynamics.shortcut.detach().copy_(0.01 * noise(*world.dynamics.shortcut.shape))
     return world
 
 
@@ -41,7 +42,7 @@ def test_replaying_has_the_gradients_of_the_model_applied_in_a_loop(memory):
     for step_features in features:
         states, memory = world.step(states, memory, step_features)
         expected.append(states)
-    assert_same_gradients(replayed, th.stack(expected), world.dynamics.weights)
+    assert_same_gradients(replayed, th.stack(expected), list(world.dynamics.parameters()))
 
 
 @pytest.mark.parametrize("limit", [1e6, 1.0])
@@ -89,8 +90,8 @@ def test_tracking_weighs_later_steps_less_and_unrecorded_ones_not_at_all():
     ],
 )
 def test_the_cost_to_go_treats_termination_as_absorbing(log_odds, expected):
-    endings = log_odds and (th.tensor(log_odds, dtype=th.float32)[:, None], th.tensor(1.0))
-    assert losses.cost_to_go(th.full((2, 1), 0.2), th.tensor([0.2]), 0.9, endings) == pytest.approx(expected)
+    endings = (th.tensor(log_odds, dtype=th.float32)[:, None], th.tensor(1.0)) if log_odds else ()
+    assert losses.cost_to_go(th.full((2, 1), 0.2), th.tensor([0.2]), 0.9, *endings) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("wrong", [{"lookahead": 0}, {"discount": 1.5}, {"exploration": -1}, {"model_width": "64"}])

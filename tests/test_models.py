@@ -40,7 +40,7 @@ def test_memory_reveals_a_hidden_velocity_from_episodes_shorter_than_the_span(re
     settings = LearnerSettings(model_width=32, model_depth=2, inverse_width=8, model_memory=remembers, model_batch=64)
     learner = Learner(Mlp([1, 1], rng), Bounded(1), 1, settings, rng)
     learner.world.calibrate(seen, seen)
-    learner.fit_model([seen], 300, 4 / 3, rng)
+    learner.fit_model([seen], seen, 300, 4 / 3, rng)
     assert low < learner.world.error(unseen) < high
 
 

@@ -18,7 +18,7 @@ from sb3_fail.common.serialisation import KIND, Decoder, encode
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.files import atomic_write
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # SB3's members of the zip. It also reads every member that ends in .pth.
 DATA, POLICY, SYSTEM = "data", "policy.pth", "system_info.txt"
 # Ours.

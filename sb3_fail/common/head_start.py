@@ -80,9 +80,10 @@ class WithHeadStart(InRounds):
         """The policy has to wait if the recording cannot be read yet."""
         rounds, learner, everything = self.rounds, self.learner, self._played.rows
         settings, size = rounds.settings, math.sqrt(rows.size / rounds.settings.round_steps)
-        learner.world.calibrate(rows if self._witness is None else self.witness.expert.rows, rows)
+        examples = rows if self._witness is None else self.witness.expert.rows
+        learner.world.calibrate(examples, rows)
         n_model = math.ceil(MODEL_ROUNDS * size * settings.model_updates)
-        learner.fit_model([rows, everything], n_model, rounds.pace, self._rng)
+        learner.fit_model([rows, everything], examples, n_model, rounds.pace, self._rng)
         if self._witness is not None:
             n_policy = math.ceil(POLICY_ROUNDS * size * settings.policy_updates)
             rate = rounds.pace * self.lr_schedule(1.0)

@@ -12,8 +12,10 @@ from sb3_fail.experience.transitions import Transitions
 from sb3_fail.lookahead.exploration import noise_at
 from sb3_fail.lookahead.judge import Judge
 from sb3_fail.lookahead.learner import Learner
+from sb3_fail.lookahead.restarts import N_LOOKS, Restarts
 from sb3_fail.lookahead.rounds import Rounds
 from sb3_fail.lookahead.settings import Settings
+from sb3_fail.rollouts.collector import Behaviour
 
 # A trial begins new episodes if each environment then plays at least this share of the horizon.
 FRESH_SHARE = 0.25
@@ -56,12 +58,12 @@ class InRounds(ObservationImitation):
 
     def _play_a_round(self, n_left: int, callback: Any) -> bool:
         """Within a budget of ``n_left`` steps. Returns False if the round is still open."""
-        rounds, network = self.rounds, self.learner.network
+        rounds, network, age = self.rounds, self.learner.network, self.rounds.age + self._head_start
         callback.on_rollout_start()
         self._begin_round(n_left)
-        noise = 0.0 if rounds.is_trial else noise_at(rounds.settings.exploration, rounds.age + self._head_start)
+        noise = 0.0 if rounds.is_trial else noise_at(rounds.settings, age, self.judge.standing.level)
         behaviour = self._playing(self.judge.on_trial if rounds.is_trial else network, noise)
-        self.collector.run_steps(math.ceil(rounds.left / self.n_envs), behaviour)
+        self._play_with_restarts(math.ceil(rounds.left / self.n_envs), behaviour)
         if self.collector.pending:
             # Even if the round is not over, so that a checkpoint holds them.
             self._played.add(rows := self._transitions(self.collector.drain()))
@@ -76,12 +78,35 @@ class InRounds(ObservationImitation):
         rounds.end()
         return True
 
+    @property
+    def _restarts(self) -> Restarts:
+        return Restarts(self.witness, self.rounds.n_before, self._rng)
+
+    def _play_with_restarts(self, n_steps: int, behaviour: Behaviour) -> None:
+        """Play so many vector steps, and begin new episodes whenever most of those under way have little to teach."""
+        rounds, collector, restarts = self.rounds, self.collector, self._restarts
+        checks = range(restarts.span, n_steps, restarts.span)
+        if checks and rounds.settings.restarts and self.judge.standing.floor:
+            longest = math.inf if rounds.is_trial else restarts.worth_playing(self._played.latest(rounds.n_recent))
+            for n_played in checks:
+                if collector.run_steps(n_played, behaviour) and self._are_spent(restarts, longest).mean() > 0.5:
+                    collector.reset()
+        collector.run_steps(n_steps, behaviour)
+
+    def _are_spent(self, restarts: Restarts, longest: float) -> np.ndarray:
+        steps, states = (
+            self.collector.steps,
+            self._states(self.collector.arrivals((restarts.looks - restarts.span).tolist())),
+        )
+        are_stuck = restarts.are_stuck(states.unflatten(0, (N_LOOKS, -1))).cpu().numpy()
+        return (are_stuck & (steps >= restarts.span)) | (steps > longest)
+
     def _begin_round(self, n_left: int) -> None:
         """A new trial begins new episodes, if it is long enough to show much of them.
 
         So does a round whose episodes have gone far astray. They teach little, and a trial would be blamed for them.
         """
-        rounds, observations = self.rounds, self.collector.observations
+        rounds, witness, observations = self.rounds, self.witness, self.collector.observations
         of_floor = rounds.is_trial and not self.judge.standing.floor
         rounds.begin(n_left, brief=of_floor)
         if rounds.n_played:
@@ -90,7 +115,7 @@ class InRounds(ObservationImitation):
         if observations is not None and (
             of_floor
             or (is_new and rounds.length >= FRESH_SHARE * self.n_envs * self._horizon)
-            or self.witness.share_strayed(self._states(observations), self._rng) > 0.5
+            or witness.has_strayed(witness.closest(self._states(observations), self._rng)[1]).float().mean() > 0.5
         ):
             self.collector.reset()
 
@@ -101,7 +126,7 @@ class InRounds(ObservationImitation):
             noisy = self._played.latest(self.rounds.n_before + newest.size).take(slice(-newest.size))
             standing.floor = self._yardstick.floor([rows for rows in (noisy, newest) if rows.size], self._rng)
             return
-        gap = self._yardstick.gap(newest, self._rng)
+        gap = self._yardstick.gap(newest, self._rng, self._restarts.abandoned(newest))
         found, doubt = standing.floor.score(gap), LUCK * gap.doubt / min(standing.floor.size, 1)
         self.judge.observe(found, doubt, newest.size, max(self._horizon, SHORTEST_TRIAL))
         self._record(score=found, distance=1 - found, best_distance=1 - max(standing.best, 0))
@@ -131,7 +156,7 @@ class InRounds(ObservationImitation):
         """Its error is measured on the newest transitions, before it trains on them."""
         self.learner.world.calibrate(examples, newest)
         self._record(model_error=float(self.learner.world.error(newest).mean()))
-        self._record(**self.learner.fit_model(known, n_updates, pace, self._rng))
+        self._record(**self.learner.fit_model(known, examples, n_updates, pace, self._rng))
 
     def _has_converged(self, n_least: float, n_plateau: float) -> bool:
         """It takes ``n_least`` steps at least, and ``n_plateau`` if the expert has not been imitated."""

@@ -16,7 +16,7 @@ from torch import Tensor
 from sb3_fail.experience.transitions import Transitions
 from sb3_fail.lookahead import losses, paths
 from sb3_fail.lookahead.settings import LearnerSettings
-from sb3_fail.lookahead.witness import STRAYED, Witness
+from sb3_fail.lookahead.witness import Witness
 from sb3_fail.lookahead.world import Stretches, WorldModel
 from sb3_fail.nn.cloning import Student
 from sb3_fail.nn.heads import Head
@@ -32,6 +32,12 @@ SLIP = 2
 HIGHEST_VALUE = 1.5
 # An expert's row is not cloned if its price is above this share of the half cost.
 CLONING_SLACK = 0.5
+# Each update of the model sees this many of the expert's steps.
+N_EXPLAINED = 48
+# The expert's states did not end their episodes. They count this much, against the learner's own, in learning which do.
+SURVIVAL_WEIGHT = 0.2
+# The value is trained at these shares of the way along a path. Nearer the end it would learn from little but itself.
+VALUED_AT = 0.0, 0.2, 0.4
 
 
 class Starts(NamedTuple):
@@ -44,12 +50,15 @@ class Starts(NamedTuple):
 
 
 class Assessment(NamedTuple):
-    """n imagined paths, their distances (K, n) to the expert, which of those are known, and their cost-to-go (n,)."""
+    """n imagined paths, their distances (K, n) to the expert, and which of those are known.
+
+    ``costs_to_go`` has, for a few numbers of steps along the paths, the cost (n,) of the rest.
+    """
 
     path: paths.Imagined
     distances: Tensor
     recorded: Tensor
-    cost_to_go: Tensor
+    costs_to_go: dict[int, Tensor]
 
 
 class Learner(Student):
@@ -63,14 +72,15 @@ class Learner(Student):
         self.world = WorldModel(n_states, head, settings, rng)
         self.value = Mlp([n_states + 1, *[settings.value_width] * 2, 1], rng)
         self.value_target = copy.deepcopy(self.value).requires_grad_(False)
-        self.model_optimiser = Soap(self.world.dynamics.weights + self.world.inverse.weights)
+        dynamics, inverse = self.world.dynamics, self.world.inverse
+        self.model_optimiser = Soap([*dynamics.weights, *inverse.weights, dynamics.shortcut, inverse.shortcut])
         self.terminal_optimiser = Soap(self.world.terminal.weights)
         self.value_optimiser = Soap(self.value.weights)
 
     # The model
 
     def fit_model(
-        self, sources: Sequence[Transitions], n_updates: int, pace: float, rng: np.random.Generator
+        self, sources: Sequence[Transitions], expert: Transitions, n_updates: int, pace: float, rng: np.random.Generator
     ) -> dict[str, float]:
         """Train on batches that draw equally from the sources. Returns the last losses.
 
@@ -78,23 +88,28 @@ class Learner(Student):
         """
         rates, found = decaying(pace * self.settings.model_rate, n_updates), {}
         for rate, batch in zip(rates, self.world.batches(sources, n_updates, rng), strict=True):
-            found = self.model_losses(batch)
-            self.model_optimiser.descend(found["prediction"] + found["inverse"], rate)
+            found = self.model_losses(batch, expert, expert.draw(N_EXPLAINED, rng))
+            explaining = self.settings.explaining_weight * found["explaining"]
+            self.model_optimiser.descend(found["prediction"] + found["inverse"] + explaining, rate)
             if "termination" in found:
-                self.terminal_optimiser.descend(found["termination"], rate)
+                self.terminal_optimiser.descend(found["termination"] + SURVIVAL_WEIGHT * found["survival"], rate)
         return _logged(found)
 
-    def model_losses(self, batch: Stretches) -> Losses:
-        world, rows = self.world, batch.rows
+    def model_losses(self, batch: Stretches, expert: Transitions, drawn: Tensor) -> Losses:
+        """On a batch of the learner's steps, and on the ``drawn`` rows of the expert's."""
+        world, rows, shown = self.world, batch.rows, expert.take(drawn)
         features = world.head.features(rows.actions)
         predicted = paths.replay(world, rows.states[0], batch.memory, features)
+        explained, _ = world.step(shown.states, world.recall(expert, drawn), world.head.imagined(world.explain(shown)))
         found = {
             "prediction": losses.prediction(predicted, rows.next_states, world.unit, batch.unbroken),
             "inverse": world.head.cloning_loss(world.explain(rows.take(0)), features[0]),
+            "explaining": losses.prediction(explained, shown.next_states, world.unit, explained.new_ones(len(drawn))),
         }
         if world.can_terminate:
             log_odds = world.terminal(rows.next_states)[..., 0]
             found["termination"] = F.binary_cross_entropy_with_logits(log_odds, rows.terminated.float())
+            found["survival"] = F.softplus(world.terminal(shown.states)).mean()
         return found
 
     # The policy
@@ -116,6 +131,7 @@ class Learner(Student):
         """
         settings, n_each = self.settings, min(n_updates * (self.settings.n_paths // 2), MAX_STARTS)
         own_rows, expert_rows = (self._draw(side, n_each, rng) for side in (visited, witness.expert.rows))
+        witness.aim(visited, rng)
         own = self._starts(witness, visited, own_rows, rng)
         expert = self._starts(witness, witness.expert.rows, expert_rows, rng)
         expert.neighbours[:, 0] = expert_rows
@@ -123,13 +139,13 @@ class Learner(Student):
         examples = witness.expert.rows.take(expert_rows[prices <= prices.min() + CLONING_SLACK * witness.half_cost])
         actions, error = self.world.infer_actions(examples), self.world.error(visited, own_rows)
         weights = {"tracking": 1.0, "cost_to_go": settings.value_weight, "saturation": settings.saturation_weight}
-        weights["cloning"] = cloning * settings.cloning_weight
+        weights |= {"cloning": cloning * settings.cloning_weight, "effort": settings.effort_weight}
         starts, n_steps = self._deal(own, expert, rng), round(reach * settings.lookahead)
         for step_rate in decaying(rate, n_updates):
             assessed, cloned = self.assess(witness, starts, n_steps, error, rng), examples.draw(settings.n_cloned, rng)
             found = self.policy_losses(assessed, examples.states[cloned], actions[cloned])
             self.optimiser.descend(th.stack([weights[name] * loss for name, loss in found.items()]).sum(), step_rate)
-            found["value"] = self._fit_value(witness, starts, assessed.cost_to_go.detach(), step_rate / (rate or 1))
+            found["value"] = self._fit_value(witness, starts, assessed, step_rate / (rate or 1))
             starts = self._carry_on(witness, starts, assessed, self._deal(own, expert, rng), rng)
         distance = losses.along_paths(assessed.distances.detach(), assessed.recorded, settings.decay)
         return _logged(found) | {"imagined_distance": float(distance)}
@@ -137,9 +153,10 @@ class Learner(Student):
     def policy_losses(self, assessed: Assessment, expert_states: Tensor, expert_actions: Tensor) -> Losses:
         return {
             "tracking": losses.tracking(assessed.distances, assessed.recorded, self.settings.decay),
-            "cost_to_go": assessed.cost_to_go.mean(),
+            "cost_to_go": assessed.costs_to_go[0].mean(),
             "cloning": self.head.cloning_loss(self.network(expert_states[:, : self.n_inputs]), expert_actions),
             "saturation": losses.saturation(assessed.path.outputs[..., : self.head.n_features]),
+            "effort": self.head.effort(assessed.path.outputs),
         }
 
     def assess(
@@ -156,16 +173,29 @@ class Learner(Student):
         points, ahead = witness.view(path.states), th.arange(n_steps, device=error.device)
         followed = witness.choose(points.detach(), starts.neighbours)
         targets, recorded = witness.segments(followed, ahead)
-        distances, endings = losses.distances(points, targets), None
-        tail = _value(self.value_target, path.states[-1], (starts.steps + n_steps) / witness.horizon)
-        if world.can_terminate:
-            endings = world.terminal(path.states)[..., 0], witness.ending_cost(points, starts.steps)
-        costs = witness.cost(distances + witness.prices[followed])
-        cost_to_go = losses.cost_to_go(costs, tail.clamp(0, HIGHEST_VALUE), settings.discount, endings)
-        return Assessment(path, distances, recorded, cost_to_go)
+        distances = losses.distances(points, targets)
+        costs = witness.living_cost(points, distances + witness.prices[followed], settings.shortfall_weight)
+        return Assessment(path, distances, recorded, self._costs_to_go(witness, starts, path, costs))
 
-    def _fit_value(self, witness: Witness, starts: Starts, targets: Tensor, pace: float) -> Tensor:
-        loss = F.mse_loss(_value(self.value, starts.states, starts.steps / witness.horizon), targets)
+    def _costs_to_go(self, witness: Witness, starts: Starts, path: paths.Imagined, costs: Tensor) -> dict[int, Tensor]:
+        clock, endings = witness.clock(starts.steps + len(costs)), []
+        tail = _value(self.value_target, path.states[-1], clock).clamp(0, HIGHEST_VALUE)
+        if self.world.can_terminate:
+            ending_costs = witness.ending_cost(witness.view(path.states), starts.steps).expand_as(costs)
+            endings = [self.world.terminal(path.states)[..., 0], ending_costs]
+        found = {}
+        for step in sorted({int(share * len(costs)) for share in VALUED_AT}):
+            with th.set_grad_enabled(not step):
+                found[step] = losses.cost_to_go(
+                    costs[step:], tail, self.settings.discount, *(e[step:] for e in endings)
+                )
+        return found
+
+    def _fit_value(self, witness: Witness, starts: Starts, assessed: Assessment, pace: float) -> Tensor:
+        along = assessed.costs_to_go
+        states = th.cat([assessed.path.states[step - 1].detach() if step else starts.states for step in along])
+        values = _value(self.value, states, witness.clock(th.cat([starts.steps + step for step in along])))
+        loss = F.mse_loss(values, th.cat(list(along.values())).detach().clamp(0, 1))
         self.value_optimiser.descend(loss, pace * self.settings.value_rate)
         with th.no_grad():
             th._foreach_lerp_(self.value_target.weights, self.value.weights, self.settings.target_rate)
@@ -203,15 +233,14 @@ class Learner(Student):
         following = witness.expert.later(starts.neighbours, ahead.clamp_min(0))
         ends = Starts(path.states[-1], path.memory, starts.steps + n_steps, following)
         carried = path.states.new_tensor(rng.random(len(ends.steps))) < self.settings.carried_share
-        carried &= (witness.cost(assessed.distances[-1]) < STRAYED) & (ends.steps < witness.horizon)
+        carried &= ~witness.has_strayed(assessed.distances[-1]) & (ends.steps < witness.horizon)
         carried &= self.world.termination(path.states).amax(0) < 0.5
         pairs = zip(ends, fresh, strict=True)
         return Starts(*(end.where(carried.view(-1, *[1] * (end.dim() - 1)), new) for end, new in pairs))
 
 
-def _value(network: Mlp, states: Tensor, progress: Tensor) -> Tensor:
-    """The clock enters as a root, which spreads out the start of an episode, where things change fastest."""
-    return network(th.cat([states, 4 * progress.sqrt()[:, None] - 2], 1))[:, 0]
+def _value(network: Mlp, states: Tensor, clock: Tensor) -> Tensor:
+    return network(th.cat([states, clock[:, None]], 1))[:, 0]
 
 
 def _logged(found: Losses) -> dict[str, float]:

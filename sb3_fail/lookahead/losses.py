@@ -32,14 +32,14 @@ def tracking(distances: Tensor, recorded: Tensor, decay: float) -> Tensor:
     return along_paths(distances.log1p(), recorded, decay)
 
 
-def cost_to_go(costs: Tensor, tail: Tensor, discount: float, endings: tuple[Tensor, Tensor] | None = None) -> Tensor:
+def cost_to_go(costs: Tensor, tail: Tensor, discount: float, *endings: Tensor) -> Tensor:
     """(n,): (1 - g) sum_k g^k costs[k] + g^K tail, from costs (K, n) and the value (n,) at each path's end.
 
-    :param endings: for each step, the log-odds that it terminates, and the cost that is then paid for ever after.
+    :param endings: if episodes can end, for each step the log-odds that it terminates, and the cost for ever after.
     """
     discounts = discount ** th.arange(len(costs) + 1, device=costs.device)[:, None]
     living = th.cat([(1 - discount) * costs, tail[None]]) * discounts
-    if endings is None:
+    if not endings:
         return living.sum(0)
     log_odds, ending_costs = endings
     alive = F.logsigmoid(-log_odds).cumsum(0).exp()

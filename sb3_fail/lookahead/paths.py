@@ -12,7 +12,7 @@ from torch import Tensor
 from sb3_fail.lookahead.world import WorldModel
 from sb3_fail.nn.heads import Bounded, Head
 from sb3_fail.nn.mlp import Mlp
-from sb3_fail.nn.tape import Derivative, Tape, by_autograd
+from sb3_fail.nn.tape import Derivative, ShortcutTape, Tape, by_autograd
 
 
 class Imagined(NamedTuple):
@@ -25,7 +25,7 @@ class Imagined(NamedTuple):
 
 def replay(world: WorldModel, states: Tensor, memory: Tensor, features: Tensor) -> Tensor:
     """The states (K, n, d) that actions with features (K, n, f) lead to. Gradients reach the model's weights."""
-    return _Replay.apply(world, states, memory, features, *world.dynamics.weights)
+    return _Replay.apply(world, states, memory, features, *world.dynamics.parameters())
 
 
 def imagine(
@@ -42,7 +42,7 @@ def imagine(
 class _Replay(th.autograd.Function):
     @staticmethod
     def forward(ctx: Any, world: WorldModel, states: Tensor, memory: Tensor, features: Tensor, *_: Tensor) -> Tensor:
-        ctx.world, ctx.model, ctx.memories, path = world, Tape(world.dynamics), [], []
+        ctx.world, ctx.model, ctx.memories, path = world, ShortcutTape(world.dynamics), [], []
         for step_features in features:
             states, memory = world.step(states, memory, step_features, ctx.model)
             path.append(states)
@@ -61,7 +61,7 @@ class _Imagine(th.autograd.Function):
     @staticmethod
     def forward(ctx: Any, world: WorldModel, policy: Mlp, head: Head, *tensors: Tensor) -> tuple[Tensor, ...]:
         states, memory, shocks, blurs = tensors[:4]
-        ctx.world, ctx.head, ctx.model, ctx.policy = world, head, Tape(world.dynamics), Tape(policy)
+        ctx.world, ctx.head, ctx.model, ctx.policy = world, head, ShortcutTape(world.dynamics), Tape(policy)
         ctx.n_inputs, ctx.outputs, ctx.memories, path, pending = blurs.shape[-1], [], [], [], iter(shocks)
 
         def disturbed(inputs: Tensor) -> Tensor:

@@ -17,7 +17,9 @@ class LearnerSettings(Checked):
     model_span: int = count(4)
     """It is trained to predict this many steps, each from its own last prediction, as it will be used."""
     model_batch: int = count(96, smallest=4)
-    model_rate: float = number(6e-3)
+    model_rate: float = number(1e-2)
+    explaining_weight: float = number(0.3)
+    """Of the error on the expert's steps, given the inferred actions. It shapes the model where play has not been."""
     inverse_width: int = count(64)
     terminal_width: int = count(32)
     action_gain: float = number(2.0)
@@ -44,17 +46,21 @@ class LearnerSettings(Checked):
     decay: float = share(0.95)
     """Later imagined steps count for less in the distance, since the model's errors add up."""
     discount: float = share(0.99)
-    value_weight: float = number(5.0)
+    value_weight: float = number(8.0)
     cloning_weight: float = number(2.0)
     saturation_weight: float = number(0.01)
+    effort_weight: float = number(0.1)
+    """Of the actions' squares. Where the observations cannot tell, as at a joint's limit, the least force is used."""
     n_cloned: int = count(128)
     coverage: float = number(3.0)
     """The weight of the prices on the expert's states. At 0 the learner may settle for any part of a demonstration."""
+    shortfall_weight: float = share(0.9)
+    """How much of what nearness gains is lost by falling short as the learner usually does, as in speed."""
 
     # The cost-to-go
     value_width: int = count(128)
     value_rate: float = number(3e-3)
-    target_rate: float = share(0.05)
+    target_rate: float = share(0.1)
 
 
 @dataclass(frozen=True)
@@ -65,10 +71,10 @@ class Settings(LearnerSettings):
     """The length of the first rounds. Later ones are ``round_share`` of the steps so far, up to ``longest_round``."""
     round_share: float = number(0.12)
     longest_round: int = count(3000)
-    model_updates: int = count(60)
+    model_updates: int = count(48)
     policy_updates: int = count(40)
     """In a round of ``round_steps``. Longer rounds have more."""
-    model_growth: float = share(0.5)
+    model_growth: float = share(0.7)
     policy_growth: float = share(0.75)
     """A round that is k times as long has k to these powers times the updates."""
     settled_effort: float = share(0.5)
@@ -81,6 +87,10 @@ class Settings(LearnerSettings):
     buffer_size: int = count(200_000)
     exploration: float = number(0.6)
     """The noise on the first actions, where 1 is half of an action's range. It falls as training goes on."""
+    least_exploration: float = number(0.2)
+    """It falls no further than this times one minus the recent score, so a learner that is failing keeps exploring."""
+    restarts: bool = True
+    """Whether episodes are cut short when they get stuck, or are past the part in which others get stuck."""
     skip_flaws: bool = True
     """Whether pauses, and odd episodes that the others contradict, are left out of the demonstrations."""
     patience: float = number(0.4)

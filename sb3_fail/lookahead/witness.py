@@ -14,6 +14,7 @@ from torch import Tensor
 from sb3_fail.experience.transitions import Episodes, Transitions
 from sb3_fail.lookahead import prices
 from sb3_fail.lookahead.search import cheapest
+from sb3_fail.lookahead.shortfall import Shortfall
 from sb3_fail.lookahead.view import View
 
 N_NEIGHBOURS = 8
@@ -25,8 +26,8 @@ HALF_COST = 0.5
 STRAYED = 0.75
 # An episode that terminates within this many steps before the expert's do is on time.
 EARLINESS = 100
-# Prices compare samples of this size.
-N_SAMPLED = 256
+# Prices compare samples of the first size, and the shortfall those of the second.
+N_SAMPLED, N_AIMED = 256, 2048
 # So many rows at the end of a clip are dear.
 LAST_STEPS = 5
 
@@ -53,6 +54,7 @@ class Witness:
         self.share_ended = ended_at.cumsum(0) / len(expert)
         self.resting = prices.resting(self.starts, self.arrivals, expert)
         self.prices = th.zeros_like(self.starts[:, 0])
+        self.shortfall, self.widening = Shortfall.between(self.starts[:1], self.starts[:1]), 1.0
 
     def reprice(self, played: Transitions, weight: float, discount: float, rng: np.random.Generator) -> None:
         """Set the prices from all that the learner has played, which averages over the rounds as Algorithm 1 does.
@@ -67,6 +69,18 @@ class Witness:
             rows = th.arange(len(self.starts), device=self.starts.device)
             self.prices += self.half_cost * (self.expert.later(rows, LAST_STEPS) < rows + LAST_STEPS)
 
+    def aim(self, played: Transitions, rng: np.random.Generator) -> None:
+        """Adapt the cost of living to the learner's recent play, which is compared with the expert at the same steps.
+
+        A learner that is far away would find every state nearly as bad as falling, so distances are scaled to it.
+        """
+        own = played.take(played.draw(N_AIMED, rng))
+        rows = self.expert.rows.draw(N_AIMED, rng)
+        if self.timed:
+            rows = self.expert.later(rows - self.expert.rows.steps[rows], own.steps)
+        self.shortfall = Shortfall.between(self.view(own.states), self.starts[rows])
+        self.widening = max(float(self.closest(own.states[:N_SAMPLED], rng)[1].median()) / self.half_cost, 1)
+
     def nearest(self, states: Tensor, rng: np.random.Generator) -> Tensor:
         """(n, N_NEIGHBOURS): the expert's rows that are cheapest to follow from the states, by distance plus price."""
         n_candidates = min(-(-len(self.starts) // N_NEIGHBOURS) * N_NEIGHBOURS, MAX_CANDIDATES)
@@ -74,11 +88,15 @@ class Witness:
         charges = self.prices[rows]
         return rows[cheapest(self.view(states), self.starts[rows], lambda _: charges, N_NEIGHBOURS)]
 
-    def share_strayed(self, states: Tensor, rng: np.random.Generator) -> float:
-        """The share of the states that are too far from the expert's, or too dear, to be worth going on from."""
+    def closest(self, states: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """For each state, the one row that is cheapest to follow, and its distance plus its price."""
         rows = self.nearest(states, rng)
-        distances = (self.starts[rows] - self.view(states)[:, None]).norm(dim=-1) + self.prices[rows]
-        return float((self.cost(distances.amin(1)) > STRAYED).float().mean())
+        distances, best = ((self.starts[rows] - self.view(states)[:, None]).norm(dim=-1) + self.prices[rows]).min(1)
+        return rows.gather(1, best[:, None])[:, 0], distances
+
+    def has_strayed(self, distances: Tensor) -> Tensor:
+        """Which distances are too great to be worth going on from."""
+        return self.cost(distances) > STRAYED
 
     def segments(self, rows: Tensor, ahead: Tensor) -> Segments:
         """Where the expert arrived these numbers of steps (K,) after the rows."""
@@ -96,6 +114,17 @@ class Witness:
     def cost(self, distances: Tensor) -> Tensor:
         """From 0 to 1, the cost of falling, so that falling is never better than being far away."""
         return distances / (distances + self.half_cost)
+
+    def living_cost(self, points: Tensor, distances: Tensor, shortfall_weight: float) -> Tensor:
+        """The cost of a step at points (..., d), at these distances from the expert. It too is below 1."""
+        return 1 - (1 - self.cost(distances / self.widening)) * (1 - shortfall_weight * self.shortfall(points))
+
+    def clock(self, steps: Tensor) -> Tensor:
+        """What the cost-to-go is told of the time: a root, since things change fastest at the start of an episode.
+
+        It is told nothing unless the experts' episodes end. Late steps, which only they reach, would pass for cheap.
+        """
+        return (4 * (steps / self.horizon).sqrt() - 2) * bool(len(self.endings))
 
     def ending_cost(self, points: Tensor, steps: Tensor) -> Tensor:
         """The cost, for each step that remains, of terminating at points (..., d) at about these steps.

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from sb3_fail.experience.transitions import Transitions, join
 from sb3_fail.lookahead.settings import LearnerSettings
 from sb3_fail.nn.heads import Head
-from sb3_fail.nn.mlp import Mlp
+from sb3_fail.nn.mlp import Mlp, WithShortcut
 from sb3_fail.nn.tape import Tape
 
 # The unit of a coordinate's change is the expert's typical one, but no less than this share of the learner's.
@@ -39,8 +39,9 @@ class WorldModel(nn.Module):
         self.head, self.settings = head.deterministic(), settings
         self.n_remembered = n_states * settings.model_memory
         self.input_widths = [n_states, head.n_features, self.n_remembered]
-        self.dynamics = Mlp([sum(self.input_widths), *[settings.model_width] * settings.model_depth, n_states], rng)
-        self.inverse = Mlp([2 * n_states, *[settings.inverse_width] * 2, head.n_features], rng)
+        hidden = [settings.model_width] * settings.model_depth
+        self.dynamics = WithShortcut([sum(self.input_widths), *hidden, n_states], rng)
+        self.inverse = WithShortcut([2 * n_states, *[settings.inverse_width] * 2, head.n_features], rng)
         self.terminal = Mlp([n_states, *[settings.terminal_width] * 2, 1], rng)
         self.register_buffer("unit", th.zeros(n_states))
         self.register_buffer("can_terminate", th.tensor(False))

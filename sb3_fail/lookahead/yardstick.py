@@ -87,9 +87,13 @@ class Yardstick:
     horizon: int
     timed: bool = True
 
-    def gap(self, played: Transitions, rng: np.random.Generator) -> Gap:
-        """For whole episodes or pieces of them, which are compared with the expert at the same steps."""
-        own, steps = self._sample_play(played, rng)
+    def gap(self, played: Transitions, rng: np.random.Generator, abandoned: Tensor | None = None) -> Gap:
+        """For whole episodes or pieces of them, which are compared with the expert at the same steps.
+
+        :param abandoned: the numbers of rows at which an episode was left, and would have stayed.
+        """
+        stays = played.terminated if abandoned is None else played.terminated.index_fill(0, abandoned, True)
+        own, steps = self._sample_play(played, stays, rng)
         theirs = self._sample_expert(steps, rng)
         spreads = th.cdist(theirs.points, theirs.points)
         within, across = _mean(spreads, theirs.together), _mean(spreads, ~theirs.together)
@@ -121,10 +125,10 @@ class Yardstick:
         ]
         return Floor.of([self.gap(rows, rng) for rows in stretched])
 
-    def _sample_play(self, rows: Transitions, rng: np.random.Generator) -> tuple[_Sample, Tensor]:
-        """Rows and their steps, in order of the steps. A terminated episode stays where it ended."""
+    def _sample_play(self, rows: Transitions, stays: Tensor, rng: np.random.Generator) -> tuple[_Sample, Tensor]:
+        """Rows and their steps, in order of the steps. Where an episode ``stays``, it does so until the horizon."""
         numbers = th.arange(rows.size, device=rows.steps.device)
-        durations = th.where(rows.terminated, self.horizon - rows.steps, 1).clamp_min(1)
+        durations = th.where(stays, self.horizon - rows.steps, 1).clamp_min(1)
         ends, n = durations.cumsum(0), N_PERIODS * N_SAMPLED
         moments = numbers.new_tensor((np.arange(n) + rng.random(n)) * (int(ends[-1]) / n))
         chosen = th.searchsorted(ends, moments, right=True)

@@ -71,6 +71,10 @@ class Head(ABC):
         """The features of the greedy action, with a gradient."""
         return self.typical(outputs)
 
+    def effort(self, outputs: Tensor) -> Tensor:
+        """The mean square of the actions. Choices have no size."""
+        return outputs.new_zeros(())
+
     def deterministic(self) -> "Head":
         """The head without its spread, which has one output for each feature."""
         return self
@@ -209,6 +213,9 @@ class Bounded(Head):
 
     def cloning_loss(self, outputs: Tensor, features: Tensor) -> Tensor:
         return F.smooth_l1_loss(self.typical(outputs), features, beta=HUBER_WIDTH)
+
+    def effort(self, outputs: Tensor) -> Tensor:
+        return outputs[..., : self.n_dimensions].tanh().square().mean()
 
     def act(self, outputs: Tensor, deterministic: bool) -> Tensor:
         return (self.reach * outputs[:, : self.n_dimensions].tanh()).clamp(-1, 1)

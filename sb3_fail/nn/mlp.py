@@ -69,6 +69,18 @@ class Mlp(nn.Module):
             own.detach()[copies] = new.detach()
 
 
+class WithShortcut(Mlp):
+    """A perceptron plus a linear map of its input. Dynamics are largely linear, which layers are slow to learn."""
+
+    def __init__(self, sizes: Sequence[int], rng: np.random.Generator) -> None:
+        super().__init__(sizes, rng)
+        self.shortcut = nn.Parameter(th.zeros(sizes[0], sizes[-1]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        flat = x.flatten(0, -2)
+        return th.addmm(super().forward(flat), flat, self.shortcut).unflatten(0, x.shape[:-1])
+
+
 def in_numpy(arrays: Sequence[np.ndarray], activation: nn.Module) -> Callable[[np.ndarray], np.ndarray]:
     """One network as a NumPy function. For a few rows that is several times faster than PyTorch."""
     *hidden, (last_matrix, last_bias) = zip(arrays[::2], arrays[1::2], strict=True)

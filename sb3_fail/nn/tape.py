@@ -9,7 +9,7 @@ from typing import cast
 import torch as th
 from torch import Tensor, nn
 
-from sb3_fail.nn.mlp import Mlp
+from sb3_fail.nn.mlp import Mlp, WithShortcut
 
 Derivative = Callable[[Tensor, Tensor], Tensor]
 """From the gradient at a function's output and the function's input, to the gradient at that input."""
@@ -67,3 +67,20 @@ class Tape:
             gradient = th.cat(gradients[::-1])
             found += [th.cat(inputs).T @ gradient, gradient.sum(0, keepdim=True)]
         return found
+
+
+class ShortcutTape(Tape):
+    """The same for a network with a shortcut, whose gradient comes last."""
+
+    def __init__(self, network: WithShortcut) -> None:
+        super().__init__(network)
+        self.shortcut = network.shortcut.detach()
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return super().__call__(x).addmm_(x, self.shortcut)
+
+    def back(self, gradient: Tensor) -> Tensor:
+        return super().back(gradient).addmm_(gradient, self.shortcut.T)
+
+    def weight_gradients(self) -> list[Tensor]:
+        return [*super().weight_gradients(), th.cat(self.inputs[0]).T @ th.cat(self.gradients[-1][::-1])]

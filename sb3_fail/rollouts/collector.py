@@ -1,7 +1,7 @@
 """The one place where training steps a VecEnv: clocks, terminal observations, callbacks."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -187,6 +187,10 @@ class Collector:
             for key, statistics in parts(wrapper.obs_rms).items():
                 statistics.update(parts(wrapper.old_obs)[key])
         return result
+
+    def arrivals(self, steps: Sequence[int]) -> Episode:
+        """The observations that these of the pending vector steps led to, one step's after another's."""
+        return concatenate([self.pending[step][1] for step in steps])
 
     def drain(self) -> Collected:
         observations, arrived, actions, terminated, began, times = zip(*self.pending, strict=True)

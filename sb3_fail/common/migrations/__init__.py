@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sb3_fail.common.migrations import forward, lookahead, policy
+from sb3_fail.common.migrations import forward, lookahead, policy, shortcuts
 
 
 @dataclass
@@ -26,3 +26,5 @@ def upgrade(saved: Saved) -> None:
     if saved.format < 3:
         for step in policy, lookahead, forward:
             step.upgrade(saved)
+    if saved.format < 4:
+        shortcuts.upgrade(saved)
