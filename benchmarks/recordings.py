@@ -1,26 +1,25 @@
-"""LookaheadFAIL on the bundled demonstrations, spoilt as real recordings are. Runs that have a result are skipped."""
+"""LookaheadFAIL on the bundled demonstrations, spoilt as real recordings are."""
 
 import argparse
-import json
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from scipy import ndimage
 from scipy.interpolate import CubicSpline
 
-from benchmarks import experts, runs
+from benchmarks import experts, ledger
+from benchmarks.grids import SEEDS
 from benchmarks.scoring import Evaluator
 from sb3_fail import Demonstrations, LookaheadFAIL
 from sb3_fail.demonstrations.bundled import bundled
 from sb3_fail.evaluation import evaluate
 from sb3_fail.rollouts.playing import play
 
-RESULTS = runs.RESULTS / "recordings.json"
 NOISE, LOST, PIXELS = 0.02, 0.05, 96
 
 
@@ -69,8 +68,8 @@ def filming(task: str) -> gym.Env:
     return env
 
 
-def filmed(task: str) -> Demonstrations:
-    """Two H.264 videos, with a frame for each step."""
+def filmed(task: str, shift: float = 0.0, brightness: float = 1.0) -> Demonstrations:
+    """Two H.264 videos, with a frame for each step. They are shifted down and right by a share of the frame."""
     import av
 
     expert = experts.load(task)
@@ -80,7 +79,11 @@ def filmed(task: str) -> Demonstrations:
                 stream = file.add_stream("libx264", rate=round(1 / env.unwrapped.dt), width=PIXELS, height=PIXELS)
                 observation, _ = env.reset(seed=seed)
                 for _ in range(env.spec.max_episode_steps + 1):
-                    file.mux(stream.encode(av.VideoFrame.from_ndarray(env.render().copy(), format="rgb24")))
+                    moved = ndimage.shift(
+                        brightness * env.render(), np.round([shift * PIXELS] * 2 + [0]), None, 0, "nearest"
+                    )
+                    frame = av.VideoFrame.from_ndarray(moved.clip(0, 255).astype(np.uint8), format="rgb24")
+                    file.mux(stream.encode(frame))
                     observation = env.step(expert(observation))[0]
                 file.mux(stream.encode())
         return Demonstrations.load(folder)
@@ -92,8 +95,11 @@ CASES: dict[str, tuple[str, Callable[[str], Demonstrations], int]] = {
     "pauses": ("HalfCheetah-v5", with_pauses, 10_000),
     "clips": ("Hopper-v5", in_clips, 20_000),
     "captured-cheetah": ("HalfCheetah-v5", partial(captured, fps=10), 15_000),
+    "captured-hopper": ("Hopper-v5", partial(captured, fps=30), 25_000),
     "captured-walker": ("Walker2d-v5", partial(captured, fps=30), 50_000),
-    "video": ("HalfCheetah-v5", filmed, 30_000),
+    "video-cheetah": ("HalfCheetah-v5", filmed, 30_000),
+    "video-shifted": ("HalfCheetah-v5", partial(filmed, shift=0.05, brightness=1.2), 30_000),
+    "video-hopper": ("Hopper-v5", filmed, 60_000),
 }
 
 
@@ -110,18 +116,14 @@ def run(case: str, seed: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.recordings", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[100, 101, 102])
-    parser.add_argument("--results", type=Path, default=RESULTS, help="a new file repeats every run")
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS[:3])
+    ledger.add_option(parser, "recordings.json")
     options = parser.parse_args()
-    results = json.loads(options.results.read_text()) if options.results.exists() else {}
+    done = ledger.Ledger(options.results)
     for case in options.cases:
-        done = results.setdefault(case, {})
-        for seed in options.seeds:
-            if str(seed) not in done:
-                done[str(seed)] = run(case, seed)
-                options.results.write_text(json.dumps(results, indent=1) + "\n")
-        medians = {name: statistics.median(each[name] for each in done.values()) for name in done[str(seed)]}
-        print(case, f"({len(done)} seeds)", medians, flush=True)
+        found = [done.get(str(seed), partial(run, case, seed), group=case) for seed in options.seeds]
+        medians = {name: statistics.median(each[name] for each in found) for name in found[0]}
+        print(case, f"({len(found)} seeds)", medians, flush=True)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,9 @@ import torch as th
 from torch import nn
 
 from sb3_fail.lookahead import losses, paths
+from sb3_fail.lookahead.exploration import noise_at
 from sb3_fail.lookahead.settings import LearnerSettings, Settings
+from sb3_fail.lookahead.shortfall import Shortfall
 from sb3_fail.lookahead.world import WorldModel
 from sb3_fail.nn.heads import Bounded, Choices, SquashedGaussian
 from sb3_fail.nn.mlp import Mlp
@@ -98,3 +100,19 @@ def test_the_cost_to_go_treats_termination_as_absorbing(log_odds, expected):
 def test_settings_are_checked(wrong):
     with pytest.raises(ValueError, match=f"{next(iter(wrong))} must be"):
         Settings(**wrong)
+
+
+def test_the_shortfall_follows_the_coordinate_that_tells_the_sides_apart_and_fades_as_they_overlap():
+    own, expert = noise(2, 2000, 2) * th.tensor([0.1, 10])
+    shortfall = Shortfall.between(own, expert + th.tensor([2, 2]))
+    behind, sideways, midway, there = shortfall(th.tensor([[0, 0], [0, 2], [1, 0], [2, 0]]).to(own))
+    assert behind > 0.85 and sideways == pytest.approx(behind, abs=0.01)
+    assert midway == pytest.approx(0.5, abs=0.03) and there < 0.15
+    assert Shortfall.between(own, expert)(own).max() < 0.01
+
+
+def test_noise_falls_with_age_but_not_to_nothing_while_the_learner_fails():
+    settings = Settings()
+    assert noise_at(settings, 0, -math.inf) == settings.exploration
+    assert noise_at(settings, 100, 1.0) < 0.05 < noise_at(settings, 100, 0.5) < noise_at(settings, 100, 0.0)
+    assert noise_at(Settings(exploration=0), 100, 0.0) == 0

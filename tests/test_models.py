@@ -7,7 +7,7 @@ import torch as th
 from sb3_fail.experience.transitions import Episodes, Transitions, join
 from sb3_fail.lookahead.learner import Learner
 from sb3_fail.lookahead.settings import LearnerSettings
-from sb3_fail.lookahead.view import View, importance_of_coordinates
+from sb3_fail.lookahead.view import HEAVIEST, View, importance_of_coordinates
 from sb3_fail.lookahead.witness import Witness
 from sb3_fail.nn.heads import Bounded
 from sb3_fail.nn.mlp import Mlp
@@ -67,3 +67,23 @@ def test_a_brief_approach_to_a_goal_counts_for_more_than_what_stays_spread_out()
     states = np.stack([error / error.std(), 2**0.5 * np.sin(time / 8)], 1)
     approach, spread_out = importance_of_coordinates(Episodes(episode(states)), slice(None))
     assert approach > 10 * spread_out
+
+
+def test_no_coordinate_drowns_the_others_by_hanging_still():
+    steps = np.arange(201.0)[:, None]
+    rows = episode(np.hstack([np.sin(steps * [1, 1.1, 1.2]), 4 * np.exp(-steps / 10)]))
+    weights = importance_of_coordinates(Episodes(rows), slice(None))
+    assert weights[3] / weights[:3].max() == pytest.approx(HEAVIEST, rel=0.1)
+
+
+def test_the_states_that_the_expert_survives_are_not_taken_for_falls():
+    """The learner has fallen wherever it passed 1, and the expert lives beyond 3, where the learner has not been."""
+    rng, falls = np.random.default_rng(0), episode(np.linspace(0, 1.1, 12)[:, None])
+    falls.terminated[-1] = True
+    seen, expert = join([falls] * 20), episode(np.linspace(3, 4, 50)[:, None])
+    learner = Learner(Mlp([1, 1], rng), Bounded(1), 1, LearnerSettings(model_width=8, model_batch=64), rng)
+    learner.world.calibrate(expert, seen)
+    learner.world.can_terminate.fill_(True)
+    learner.fit_model([seen], expert, 200, 1.0, rng)
+    safe, fallen, experts = learner.world.termination(th.tensor([[0.5], [1.1], [3.5]]))
+    assert max(safe, experts) < 0.1 and fallen > 0.5
