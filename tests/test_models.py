@@ -87,3 +87,13 @@ def test_the_states_that_the_expert_survives_are_not_taken_for_falls():
     learner.fit_model([seen], expert, 200, 1.0, rng)
     safe, fallen, experts = learner.world.termination(th.tensor([[0.5], [1.1], [3.5]]))
     assert max(safe, experts) < 0.1 and fallen > 0.5
+
+
+@pytest.mark.parametrize(("experts_end", "own_length", "expected"), [(0, 10, 1), (1, 10, 0.75), (1, 40, 0), (1, 80, 0)])
+def test_the_cost_to_go_is_dropped_where_the_experts_end_and_the_learner_ends_no_sooner(
+    experts_end, own_length, expected
+):
+    expert, own = (episode(np.arange(length + 1.0)[:, None]) for length in (40, own_length))
+    expert.terminated[-1], own.terminated[-1] = experts_end, True
+    witness = Witness(Episodes(expert), View(th.ones(1), 1.0), 100)
+    assert witness.foresight(own) == pytest.approx(expected)

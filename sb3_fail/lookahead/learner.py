@@ -138,8 +138,13 @@ class Learner(Student):
         prices = witness.prices[expert_rows]
         examples = witness.expert.rows.take(expert_rows[prices <= prices.min() + CLONING_SLACK * witness.half_cost])
         actions, error = self.world.infer_actions(examples), self.world.error(visited, own_rows)
-        weights = {"tracking": 1.0, "cost_to_go": settings.value_weight, "saturation": settings.saturation_weight}
-        weights |= {"cloning": cloning * settings.cloning_weight, "effort": settings.effort_weight}
+        weights = {
+            "tracking": 1.0,
+            "cost_to_go": witness.foresight(visited) * settings.value_weight,
+            "cloning": cloning * settings.cloning_weight,
+            "effort": settings.effort_weight,
+            "saturation": settings.saturation_weight,
+        }
         starts, n_steps = self._deal(own, expert, rng), round(reach * settings.lookahead)
         for step_rate in decaying(rate, n_updates):
             assessed, cloned = self.assess(witness, starts, n_steps, error, rng), examples.draw(settings.n_cloned, rng)

@@ -81,6 +81,15 @@ class Witness:
         self.shortfall = Shortfall.between(self.view(own.states), self.starts[rows])
         self.widening = max(float(self.closest(own.states[:N_SAMPLED], rng)[1].median()) / self.half_cost, 1)
 
+    def foresight(self, played: Transitions) -> float:
+        """From 0 to 1, the need for a cost-to-go, which keeps a learner going where the experts go on.
+
+        Where their episodes end, and the learner's end no sooner, there is no fall to foresee. It would only point the
+        way to a goal through whatever stands between.
+        """
+        theirs, own = (float(rows.terminated.float().mean()) for rows in (self.expert.rows, played))
+        return 1 - float(self.share_ended[-1]) * (theirs / own if own > theirs else 1)
+
     def nearest(self, states: Tensor, rng: np.random.Generator) -> Tensor:
         """(n, N_NEIGHBOURS): the expert's rows that are cheapest to follow from the states, by distance plus price."""
         n_candidates = min(-(-len(self.starts) // N_NEIGHBOURS) * N_NEIGHBOURS, MAX_CANDIDATES)
