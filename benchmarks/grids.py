@@ -68,7 +68,7 @@ def headline() -> list[Run]:
     runs = []
     for task in HEADLINE_TASKS:
         # It stops by itself, so one run shows both when it gets there and what a user is left with.
-        runs += cross([task], ["LookaheadFAIL"], [None], few)
+        runs += cross([task], ["LookaheadFAIL"], [None], seeds)
         runs += cross([task], ["GAIL"], [GAIL_BUDGETS[task]], seeds, stop_at_target=True)
         sac_seeds = seeds if task in SAC_LEARNS else seeds[:1]
         runs += cross([task], ["GAIL-SAC"], [SAC_BUDGETS[task]], sac_seeds, stop_at_target=True)

@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from stable_baselines3 import PPO
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import ledger
 from benchmarks.oracles import solve_with_highs
@@ -116,6 +117,19 @@ def learning() -> Iterator[Row]:
         yield "... `load`", once(lambda f=file: LookaheadFAIL.load(f))
 
 
+def products() -> Iterator[Row]:
+    """Training against the time that its matrix products alone would take, at the core's rate on large matrices."""
+    square, aten = th.ones(512, 512), th.ops.aten
+    rate = 2 * len(square) ** 3 / best_of(lambda: square @ square, number=10)
+    timed, counted = (LookaheadFAIL("MlpPolicy", "Hopper-v5", seed=0, device="cpu").learn(1000) for _ in range(2))
+    seconds = best_of(lambda: timed.learn(2000, reset_num_timesteps=False), repeat=1)
+    in_place = {aten.addmm_: lambda _, left, right, **__: 2 * left[0] * left[1] * right[1]}
+    with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+        counted.learn(2000, reset_num_timesteps=False)
+    ratio = seconds * rate / counter.get_total_flops()
+    yield "LookaheadFAIL's rounds on Hopper", f"{ratio:.1f} times their matrix products at {rate / 1e9:.0f} GFLOPS"
+
+
 def threads() -> Iterator[Row]:
     """Needs two idle cores."""
     for n_threads in 1, 2:
@@ -159,6 +173,7 @@ PARTS = {
         linear_program,
         prediction,
         learning,
+        products,
         evaluation,
         threads,
         devices,

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from sb3_fail.algorithms import FAIL, IFAIL, FAILStar, LookaheadFAIL
     from sb3_fail.demonstrations import Demonstrations
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["FAIL", "IFAIL", "Demonstrations", "FAILStar", "LookaheadFAIL"]
 
 

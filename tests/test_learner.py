@@ -105,7 +105,7 @@ def test_settings_are_checked(wrong):
 def test_the_shortfall_follows_the_coordinate_that_tells_the_sides_apart_and_fades_as_they_overlap():
     own, expert = noise(2, 2000, 2) * th.tensor([0.1, 10])
     shortfall = Shortfall.between(own, expert + th.tensor([2, 2]))
-    behind, sideways, midway, there = shortfall(th.tensor([[0, 0], [0, 2], [1, 0], [2, 0]]).to(own))
+    behind, sideways, midway, there = shortfall(th.tensor([[0, 0], [0, 2], [1, 0], [2, 0]]).to(own)).tolist()
     assert behind > 0.85 and sideways == pytest.approx(behind, abs=0.01)
     assert midway == pytest.approx(0.5, abs=0.03) and there < 0.15
     assert Shortfall.between(own, expert)(own).max() < 0.01
