@@ -74,6 +74,8 @@ def headline() -> list[Run]:
         runs += cross([task], ["GAIL-SAC"], [SAC_BUDGETS[task]], sac_seeds, stop_at_target=True)
         runs += cross([task], ["GAIL-actions"], [GAIL_BUDGETS[task]], few, stop_at_target=True)
         runs += cross([task], ["BC"], [None], few)
+    # There it may stop short of the target.
+    runs += cross(["Ant-v5"], ["LookaheadFAIL"], [50_000], seeds, stop_at_target=True)
     for task in PAPER_TASKS:
         *smaller, largest = _scaled(task, SMALL_BUDGETS)
         runs += cross([task], ["FAIL", "FAILStar"], smaller, seeds) + cross([task], ["GAIL"], [largest], seeds)

@@ -92,10 +92,6 @@ class Case(NamedTuple):
     load: Callable[[Path], Demonstrations] = Demonstrations.load
 
 
-def gait(env_id: str, budget: int) -> Case:
-    return Case(f"{env_id}.npz", partial(gym.make, env_id), budget)
-
-
 def goal(env_id: str, budget: int, **options: Any) -> Case:
     return Case(f"{env_id}.npz", partial(robot, env_id, **options), budget, by_success, 50)
 
@@ -105,10 +101,7 @@ def suite(domain: str, task: str) -> Case:
 
 
 CASES = {
-    "hopper": gait("Hopper-v4", 20_000),
-    "cheetah": gait("HalfCheetah-v4", 10_000),
-    "walker": gait("Walker2d-v4", 40_000),
-    "humanoid": gait("Humanoid-v5", 90_000),
+    "humanoid": Case("Humanoid-v5.npz", partial(gym.make, "Humanoid-v5"), 90_000),
     "humanoid-45": Case("Humanoid-v5.npz", bare_humanoid, 90_000, load=first_45),
     "pick": goal("FetchPickAndPlace-v4", 15_000),
     "push": goal("FetchPush-v4", 20_000),
