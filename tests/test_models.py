@@ -96,4 +96,22 @@ def test_the_cost_to_go_is_dropped_where_the_experts_end_and_the_learner_ends_no
     expert, own = (episode(np.arange(length + 1.0)[:, None]) for length in (40, own_length))
     expert.terminated[-1], own.terminated[-1] = experts_end, True
     witness = Witness(Episodes(expert), View(th.ones(1), 1.0), 100)
-    assert witness.foresight(own) == pytest.approx(expected)
+    assert witness.foresight(own, can_terminate=True) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("stops", "can_terminate", "timed", "expected"),
+    [
+        ((20, 20), False, True, 0),
+        ((20, 40), False, True, 0.5),
+        ((40, 40), False, True, 1),
+        ((20, 20), True, True, 1),
+        ((20, 20), False, False, 1),
+    ],
+)
+def test_the_cost_to_go_is_dropped_where_whole_episodes_come_to_rest_and_none_can_fall(
+    stops, can_terminate, timed, expected
+):
+    expert = join([episode(np.arange(41.0).clip(max=stop)[:, None]) for stop in stops])
+    witness = Witness(Episodes(expert), View(th.ones(1), 1.0), 40, timed)
+    assert witness.foresight(expert, can_terminate) == pytest.approx(expected)

@@ -52,7 +52,7 @@ class Starts(NamedTuple):
 class Assessment(NamedTuple):
     """n imagined paths, their distances (K, n) to the expert, and which of those are known.
 
-    ``costs_to_go`` has, for a few numbers of steps along the paths, the cost (n,) of the rest.
+    ``costs_to_go`` has, for a few numbers of steps along the paths, the cost (n,) of the rest, if that is wanted.
     """
 
     path: paths.Imagined
@@ -140,17 +140,19 @@ class Learner(Student):
         actions, error = self.world.infer_actions(examples), self.world.error(visited, own_rows)
         weights = {
             "tracking": 1.0,
-            "cost_to_go": witness.foresight(visited) * settings.value_weight,
+            "cost_to_go": witness.foresight(visited, bool(self.world.can_terminate)) * settings.value_weight,
             "cloning": cloning * settings.cloning_weight,
             "effort": settings.effort_weight,
             "saturation": settings.saturation_weight,
         }
         starts, n_steps = self._deal(own, expert, rng), round(reach * settings.lookahead)
         for step_rate in decaying(rate, n_updates):
-            assessed, cloned = self.assess(witness, starts, n_steps, error, rng), examples.draw(settings.n_cloned, rng)
+            assessed = self.assess(witness, starts, n_steps, error, rng, valued=weights["cost_to_go"] > 0)
+            cloned = examples.draw(settings.n_cloned, rng)
             found = self.policy_losses(assessed, examples.states[cloned], actions[cloned])
             self.optimiser.descend(th.stack([weights[name] * loss for name, loss in found.items()]).sum(), step_rate)
-            found["value"] = self._fit_value(witness, starts, assessed, step_rate / (rate or 1))
+            if assessed.costs_to_go:
+                found["value"] = self._fit_value(witness, starts, assessed, step_rate / (rate or 1))
             starts = self._carry_on(witness, starts, assessed, self._deal(own, expert, rng), rng)
         distance = losses.along_paths(assessed.distances.detach(), assessed.recorded, settings.decay)
         return _logged(found) | {"imagined_distance": float(distance)}
@@ -158,14 +160,20 @@ class Learner(Student):
     def policy_losses(self, assessed: Assessment, expert_states: Tensor, expert_actions: Tensor) -> Losses:
         return {
             "tracking": losses.tracking(assessed.distances, assessed.recorded, self.settings.decay),
-            "cost_to_go": assessed.costs_to_go[0].mean(),
+            "cost_to_go": assessed.costs_to_go.get(0, assessed.distances.new_zeros(1)).mean(),
             "cloning": self.head.cloning_loss(self.network(expert_states[:, : self.n_inputs]), expert_actions),
             "saturation": losses.saturation(assessed.path.outputs[..., : self.head.n_features]),
             "effort": self.head.effort(assessed.path.outputs),
         }
 
     def assess(
-        self, witness: Witness, starts: Starts, n_steps: int, error: Tensor, rng: np.random.Generator
+        self,
+        witness: Witness,
+        starts: Starts,
+        n_steps: int,
+        error: Tensor,
+        rng: np.random.Generator,
+        valued: bool = True,
     ) -> Assessment:
         """Imagine the policy's paths, disturbed in proportion to the model's ``error`` (d,), and compare them."""
         settings, world = self.settings, self.world
@@ -179,6 +187,8 @@ class Learner(Student):
         followed = witness.choose(points.detach(), starts.neighbours)
         targets, recorded = witness.segments(followed, ahead)
         distances = losses.distances(points, targets)
+        if not valued:
+            return Assessment(path, distances, recorded, {})
         costs = witness.living_cost(points, distances + witness.prices[followed], settings.shortfall_weight)
         return Assessment(path, distances, recorded, self._costs_to_go(witness, starts, path, costs))
 

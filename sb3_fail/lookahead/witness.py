@@ -81,12 +81,15 @@ class Witness:
         self.shortfall = Shortfall.between(self.view(own.states), self.starts[rows])
         self.widening = max(float(self.closest(own.states[:N_SAMPLED], rng)[1].median()) / self.half_cost, 1)
 
-    def foresight(self, played: Transitions) -> float:
+    def foresight(self, played: Transitions, can_terminate: bool) -> float:
         """From 0 to 1, the need for a cost-to-go, which keeps a learner going where the experts go on.
 
-        Where their episodes end, and the learner's end no sooner, there is no fall to foresee. It would only point the
-        way to a goal through whatever stands between.
+        Where they come to rest, or their episodes end and the learner's end no sooner, there is no fall to foresee. It
+        would only point the way to a goal through whatever stands between.
         """
+        if not can_terminate and not len(self.endings):
+            last = self.expert.first + (self.expert.lengths - prices.REST_STEPS).clamp_min(0)
+            return 1 - self.timed * float(self.resting[last].float().mean())
         theirs, own = (float(rows.terminated.float().mean()) for rows in (self.expert.rows, played))
         return 1 - float(self.share_ended[-1]) * (theirs / own if own > theirs else 1)
 
