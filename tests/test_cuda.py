@@ -2,6 +2,7 @@
 
 import io
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -9,7 +10,10 @@ import torch as th
 from sb3_fail import FAIL, FAILStar, LookaheadFAIL
 from sb3_fail.discriminators import Tabular
 from sb3_fail.evaluation import evaluate
-from tests.support import BUDGET, build, every_algorithm, record, reload, score, vec_env
+from tests.support import BUDGET, WHEEL, build, every_algorithm, record, reload, score, vec_env
+from tests.test_experience import logged
+from tests.test_recovery import captured, filmed
+from tests.test_restarts import JAMS_AT, on_wheel
 
 pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
 
@@ -52,6 +56,22 @@ def test_every_option_trains_and_is_evaluated(algorithm, options):
     model = build(algorithm, device="cuda", **options).learn(BUDGET)
     assert np.isfinite(model.history[-1]["game_value"])
     assert np.isfinite(evaluate(model, model.get_env(), n_episodes=2).learner).all()
+
+
+@pytest.mark.filterwarnings("ignore:The observation.s coordinates")
+@pytest.mark.parametrize("recording", [captured, filmed, lambda: record(WHEEL).replace(clips=True)])
+def test_a_recording_from_elsewhere_is_learned_with_a_log_and_resumed(recording):
+    env = gym.make(WHEEL, render_mode="rgb_array")
+    model = build(LookaheadFAIL, env, demonstrations=recording(), device="cuda")
+    model.add_experience(logged(WHEEL, 1000)).learn(1100).save(file := io.BytesIO())
+    model = LookaheadFAIL.load(file, env, device="cuda").learn(100, reset_num_timesteps=False)
+    assert np.isfinite(evaluate(model, WHEEL, n_episodes=2).score)
+
+
+def test_stuck_episodes_are_left():
+    env, model = on_wheel(JAMS_AT, device="cuda")
+    model.learn(1600)
+    assert len(env.lengths) > 15
 
 
 @pytest.mark.full_effort
