@@ -1,7 +1,5 @@
 """From raw results to the numbers that the tables and plots show."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path

@@ -102,7 +102,7 @@ def _commit() -> str | None:
     try:
         changed = git("status", "--porcelain", "--", "sb3_fail", "benchmarks", ":!benchmarks/results")
         return git("rev-parse", "--short", "HEAD") + ("-dirty" if changed else "")
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return None
 
 

@@ -1,7 +1,5 @@
 """What a run is, and the files that keep the results: one JSON line per run."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path

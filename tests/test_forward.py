@@ -118,7 +118,7 @@ def test_finished_steps_stay_bit_identical_except_in_fail_star(algorithm, frozen
             early.extend(weight.clone() for weight in model.policy.steps.select(slice(2)))
 
     model.learn(callback=Each(look))
-    assert all(map(th.equal, early, model.policy.steps.select(slice(2)))) == frozen
+    assert all(map(th.equal, early, model.policy.steps.select(slice(2)), strict=True)) == frozen
     assert early
 
 

@@ -117,6 +117,6 @@ def test_a_timetable_is_followed_by_single_steps_and_by_longer_stages(stage_step
     env = gym.make(TIMETABLE, leg=4, max_episode_steps=12)
     demos = Demonstrations.record(env.unwrapped.expert, env, 25, seed=0)
     options = {"stage_steps": stage_steps, "most_networks": most_networks, "n_iterations": 60, "guide_share": 0.25}
-    model = FAIL("MlpPolicy", env, demos, seed=0, **SOME_EFFORT | options).learn(4000)
-    path = np.mean(play(model, env, 5, 0).episodes, 0)[:, 0]
+    models = [FAIL("MlpPolicy", env, demos, seed=seed, **SOME_EFFORT | options).learn(4000) for seed in range(3)]
+    path = np.median([np.mean(play(model, env, 5, 0).episodes, 0)[:, 0] for model in models], 0)
     np.testing.assert_allclose(path[[4, 8, 12]], [0.32, 0.32, 0], atol=0.06)

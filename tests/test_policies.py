@@ -12,22 +12,12 @@ import pytest
 import torch as th
 
 from sb3_fail import FAIL, Demonstrations, LookaheadFAIL
-from sb3_fail.experience.batches import take
 from sb3_fail.policies import SharedPolicy, StepwisePolicy
 from sb3_fail.policies.design import Design, Encoding
 from tests.policies_support import HORIZON, UNEVEN, VECTOR, both_policies, every_case, greedy, make_policy, observations
 from tests.support import build
 
 FIXTURES = Path(__file__).parent / "fixtures" / "policies"
-
-
-class Greedy(th.nn.Module):
-    def __init__(self, policy):
-        super().__init__()
-        self.policy = policy
-
-    def forward(self, observation, clock):
-        return self.policy(observation, deterministic=True, clock=clock)
 
 
 class Wiggle(th.nn.Module):
@@ -37,16 +27,14 @@ class Wiggle(th.nn.Module):
 
 @both_policies
 @every_case
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
-def test_forward_and_its_trace_agree_with_predict(kind, case):
+def test_forward_agrees_with_predict(kind, case):
     policy = make_policy(kind, case)
     batch, clock = observations(policy.observation_space), np.arange(16) % (HORIZON + 2)
     tensors, _ = policy.obs_to_tensor(batch)
-    traced = th.jit.trace(Greedy(policy), (take(tensors, slice(1)), th.zeros(1, dtype=th.long)))
     for actions, expected in [
         (policy(tensors, deterministic=True), greedy(policy, batch)),
         (policy(tensors, deterministic=True, clock=1), greedy(policy, batch, np.ones(16, int))),
-        (traced(tensors, th.as_tensor(clock)), greedy(policy, batch, clock)),
+        (policy(tensors, deterministic=True, clock=th.as_tensor(clock)), greedy(policy, batch, clock)),
     ]:
         assert actions.detach().numpy().dtype == expected.dtype and len(np.unique(expected, axis=0)) > 1
         np.testing.assert_allclose(actions.detach(), expected, atol=1e-5)

@@ -1,7 +1,5 @@
 """A trained expert: a small tanh network, stored as plain arrays."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -16,7 +16,7 @@ class FAIL(ForwardTraining):
     """
 
     @classmethod
-    def paper(cls, policy: Any, env: Any, demonstrations: Any = None, **kwargs: Any) -> "FAIL":
+    def paper(cls, policy: Any, env: Any, demonstrations: Any = None, **kwargs: Any) -> FAIL:
         """With the authors' settings. Keywords override them."""
         return cls(policy, env, demonstrations, **paper_settings(1000, kwargs))
 

@@ -31,7 +31,7 @@ class FAILStar(ForwardTraining):
         super().__init__(policy, env, demonstrations, **kwargs)
 
     @classmethod
-    def paper(cls, policy: Any, env: Any, demonstrations: Any = None, **kwargs: Any) -> "FAILStar":
+    def paper(cls, policy: Any, env: Any, demonstrations: Any = None, **kwargs: Any) -> FAILStar:
         """With the authors' settings. Keywords override them."""
         return cls(policy, env, demonstrations, **paper_settings(100, {"n_rounds": 5} | kwargs))
 

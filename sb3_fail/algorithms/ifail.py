@@ -154,7 +154,7 @@ class IFAIL(ForwardTraining):
             answer = expert(observations, self.collector.steps == 0)
             if step < first:
                 return learner(observations, step)
-            actions = np.reshape(answer, (self.n_envs, *self.action_space.shape))  # type: ignore[misc]
+            actions = np.reshape(answer, [self.n_envs, *(self.action_space.shape or ())])
             return np.zeros((self.n_envs, self.policy.head.n_dimensions), np.float32), actions
 
         return behaviour

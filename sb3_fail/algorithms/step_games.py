@@ -70,7 +70,7 @@ class StepGames:
         assert isinstance(self.policy.head, StochasticHead)
         return self.policy.head
 
-    def split(self) -> tuple["StepGames", "StepGames"]:
+    def split(self) -> tuple[StepGames, StepGames]:
         """Games to solve, and games on held-out roll-outs. A few roll-outs have to serve for both."""
         n_held_out = min(int(self.settings.held_out_share * len(self.rollouts)), len(self.rollouts) - 1)
         if n_held_out < FEWEST_HELD_OUT:

@@ -173,5 +173,5 @@ def _count(text: str) -> int:
 def _mapping(text: str) -> dict[str, Any]:
     try:
         return {**json.loads(text)}
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise argparse.ArgumentTypeError(f"{text} is not a JSON object, such as '{{\"name\": 1}}'") from None

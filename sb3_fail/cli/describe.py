@@ -40,7 +40,7 @@ def _is_model(path: Path) -> bool:
     return path.suffix == ".zip" or inputs.is_ours(path) or (path.is_dir() and Run(path).has_settings)
 
 
-def _describe_checkpoint(file: "Archive") -> None:
+def _describe_checkpoint(file: Archive) -> None:
     plain = file.plain_attributes()
     print(f"{file.algorithm} after {plain['num_timesteps']:,} steps, with a horizon of {plain['horizon']}")
     observations, actions = map(one_line, file.describe_spaces())

@@ -1,6 +1,7 @@
 """From ``--expert`` and ``--vec-normalize`` to something that acts on raw observations."""
 
 import pickle
+from annotationlib import Format
 from inspect import signature
 from pathlib import Path
 from pkgutil import resolve_name
@@ -39,7 +40,7 @@ def _load_policy(path: Path, has_statistics: bool) -> Any:
             "Pass --vec-normalize with the file that VecNormalize.save wrote."
         )
     options = data["policy_kwargs"] | ({"use_sde": True} if data["use_sde"] else {})
-    parameters = signature(data["policy_class"]).parameters
+    parameters = signature(data["policy_class"], annotation_format=Format.FORWARDREF).parameters
     # Policies that learn by gradients take a schedule, some by way of *args. Others, such as ARS's, take none.
     schedule = [lambda _: 0.0] if parameters.keys() & {"lr_schedule", "args"} else []
     policy = data["policy_class"](data["observation_space"], data["action_space"], *schedule, **options)
@@ -52,7 +53,7 @@ def _load_normalizer(path: Path) -> Any:
 
     try:
         normalizer = pickle.loads(path.read_bytes())
-    except (pickle.UnpicklingError, EOFError):
+    except pickle.UnpicklingError, EOFError:
         normalizer = None
     if not isinstance(normalizer, VecNormalize):
         raise ValueError(f"{path} is not a file that VecNormalize.save wrote.")

@@ -62,7 +62,7 @@ def is_ours(path: Path) -> bool:
         return "sb3_fail.json" in archive.namelist()
 
 
-def open_checkpoint(path: Path) -> "Archive":
+def open_checkpoint(path: Path) -> Archive:
     """From a checkpoint of any of our algorithms, or a run's folder."""
     from sb3_fail.common.archive import Archive
 

@@ -23,7 +23,7 @@ class Run:
         self.folder, self.plot = folder, folder / PLOT
 
     @classmethod
-    def containing(cls, path: Path) -> "Run | None":
+    def containing(cls, path: Path) -> Run | None:
         """The run that this is the folder or the checkpoint of."""
         if path.is_dir():
             return cls(path)

@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch as th
@@ -32,8 +32,6 @@ from sb3_fail.rollouts.vec_envs import time_limit
 from sb3_fail.settings import check_count
 
 POLICY_NAMES = "MlpPolicy", "CnnPolicy", "MultiInputPolicy"
-
-Self = TypeVar("Self", bound="ObservationImitation")
 
 
 class ObservationImitation(WithExpert, Logged):
@@ -196,7 +194,7 @@ class ObservationImitation(WithExpert, Logged):
         return self._collector
 
     def learn(  # type: ignore[override]
-        self: Self,
+        self,
         total_timesteps: int | None = None,
         callback: MaybeCallback = None,
         log_interval: int | None = 1,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
@@ -12,8 +12,6 @@ from sb3_fail.common import archive
 from sb3_fail.common.archive import FORMAT_VERSION, Archive, Location
 from sb3_fail.common.migrations import Saved, upgrade
 from sb3_fail.demonstrations import Demonstrations
-
-Self = TypeVar("Self", bound="Checkpointed")
 
 
 class NeedsOwnCode(ValueError):
@@ -63,7 +61,7 @@ class Checkpointed(BaseAlgorithm):
 
     @classmethod
     def load(
-        cls: type[Self],
+        cls,
         path: Location,
         env: Any = None,
         device: Any = "cpu",
@@ -111,7 +109,7 @@ class Checkpointed(BaseAlgorithm):
         return model
 
     @classmethod
-    def _rebuild(cls: type[Self], data: dict[str, Any], env: Any, device: Any) -> Self:
+    def _rebuild(cls, data: dict[str, Any], env: Any, device: Any) -> Self:
         """A model with the saved attributes, which has yet to be set up."""
         if env is not None:
             env = cls._wrap_env(maybe_make_env(env, 0), data["verbose"])

@@ -105,7 +105,7 @@ class ForwardSettings(Checked):
                 object.__setattr__(self, name, check_count(name, getattr(self, name)))
 
     @classmethod
-    def of(cls, own: dict[str, Any], guide: dict[str, Any]) -> "ForwardSettings":
+    def of(cls, own: dict[str, Any], guide: dict[str, Any]) -> ForwardSettings:
         """From values for its own fields, and for the guide's. None stands for a default."""
         settings = cls(**{name: value for name, value in own.items() if value is not None})
         if settings.guided:

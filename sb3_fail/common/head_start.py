@@ -5,7 +5,7 @@ nothing more: whatever the buffer holds beyond the rounds' steps came from befor
 """
 
 import math
-from typing import Any, TypeVar
+from typing import Any, Self
 
 from sb3_fail import logged
 from sb3_fail.common import task
@@ -21,13 +21,11 @@ MODEL_ROUNDS, POLICY_ROUNDS = 2.0, 0.5
 # While earlier steps outnumber the rounds' own, a round's updates are multiplied by up to this.
 MOST_EFFORT = 2.0
 
-Self = TypeVar("Self", bound="WithHeadStart")
-
 
 class WithHeadStart(InRounds):
     """Adds ``add_experience``, and keeps the floor of the score honest for a policy that is skilled from the start."""
 
-    def add_experience(self: Self, source: Any, *, clips: bool = False, allow_pickle: bool = False) -> Self:
+    def add_experience(self, source: Any, *, clips: bool = False, allow_pickle: bool = False) -> Self:
         """Train on steps that were logged in this environment, by any policy, and keep them for ``learn``.
 
         They do not count towards ``num_timesteps``. Their rewards are not read, and their actions are not imitated.

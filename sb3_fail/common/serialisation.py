@@ -68,7 +68,7 @@ def _find(name: str) -> type | None:
     module, _, attribute = name.rpartition(".")
     try:
         cls = getattr(import_module(module), attribute)
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         return None
     # Not a class that the module has merely imported.
     return cls if isinstance(cls, type) and full_name(cls) == name else None

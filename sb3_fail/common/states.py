@@ -70,4 +70,5 @@ class States:
         terminated = ended[episode] & (steps == lengths[episode] - 1)
         nothing = states.new_empty(len(rows), 0)
         flags = (th.as_tensor(column, device=states.device) for column in (steps, terminated))
-        return Episodes(Transitions(states[rows], nothing, nothing, states[rows + 1], *flags))
+        before, after = (states[th.as_tensor(each)] for each in (rows, rows + 1))
+        return Episodes(Transitions(before, nothing, nothing, after, *flags))

@@ -1,6 +1,7 @@
 """The demonstrations that ship with the package."""
 
 import inspect
+from annotationlib import Format
 from contextlib import closing
 from copy import deepcopy
 from pathlib import Path
@@ -53,7 +54,7 @@ def bundled(spec: EnvSpec | None) -> Demonstrations:
     return demos
 
 
-def bundled_for(env: "VecEnv") -> Demonstrations:
+def bundled_for(env: VecEnv) -> Demonstrations:
     """As ``bundled``, and refused too if the environment's wrappers change the observations that it was recorded in."""
     demos = bundled(spec := env_spec(env))
     assert spec is not None
@@ -66,7 +67,7 @@ def bundled_for(env: "VecEnv") -> Demonstrations:
     return demos
 
 
-def _changes_observations(env: "VecEnv", spec: EnvSpec) -> bool:
+def _changes_observations(env: VecEnv, spec: EnvSpec) -> bool:
     """Whether a wrapper says that it does, or a reset differs from a bare environment's in the same random state."""
     if any(env.env_is_wrapped(gym.ObservationWrapper)):
         return True
@@ -97,6 +98,6 @@ def _default_options(spec: EnvSpec) -> dict[str, Any]:
     return {
         name: parameter.default
         for constructor in filter(inspect.isfunction, reversed(constructors))
-        for name, parameter in inspect.signature(constructor).parameters.items()
+        for name, parameter in inspect.signature(constructor, annotation_format=Format.FORWARDREF).parameters.items()
         if parameter.default is not parameter.empty
     }

@@ -59,7 +59,7 @@ class Demonstrations:
             kept: Any = timing.without_dropouts(Contents.of(self))
             self.episodes, self.terminated, self.times = kept.episodes, kept.terminated, kept.times
 
-    def replace(self, **changes: Any) -> "Demonstrations":
+    def replace(self, **changes: Any) -> Demonstrations:
         """A copy with other values for some of the constructor's arguments."""
         return Demonstrations(**Contents.of(self)._asdict() | changes)
 
@@ -79,7 +79,7 @@ class Demonstrations:
     def __len__(self) -> int:
         return len(self.episodes)
 
-    def __getitem__(self, which: int | slice | Sequence[int] | np.ndarray) -> "Demonstrations":
+    def __getitem__(self, which: int | slice | Sequence[int] | np.ndarray) -> Demonstrations:
         chosen = np.atleast_1d(np.arange(len(self))[which])
         terminated = None if self.terminated is None else self.terminated[chosen]
         times = None if self.times is None else [self.times[number] for number in chosen]
@@ -127,7 +127,7 @@ class Demonstrations:
         coordinates: Iterable[int] | Iterable[str] | None = None,
         clips: bool = False,
         video: bool = False,
-    ) -> "Demonstrations":
+    ) -> Demonstrations:
         """Read a file, a folder, arrays, a table, a video, or the datasets of imitation, Minari and Hugging Face.
 
         An option that does not apply to the source is refused.
@@ -169,7 +169,7 @@ class Demonstrations:
         seed: int | None = None,
         deterministic: bool = True,
         horizon: int | None = None,
-    ) -> "Demonstrations":
+    ) -> Demonstrations:
         """Run an expert and keep what it observed.
 
         :param expert: an SB3 model or policy, or a function from one observation to one action.

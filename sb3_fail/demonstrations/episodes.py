@@ -31,7 +31,7 @@ class Contents(NamedTuple):
     video: bool = False
 
     @classmethod
-    def of(cls, demos: Any) -> "Contents":
+    def of(cls, demos: Any) -> Contents:
         """From ``Demonstrations``, or anything else with ``episodes`` and some of its other attributes."""
         return cls(**{name: getattr(demos, name) for name in cls._fields if hasattr(demos, name)})
 

@@ -32,7 +32,7 @@ def record(
         return played, provenance(vec_env) | {"expert_return": float(played.returns.mean())}
 
 
-def provenance(env: "VecEnv") -> dict[str, Any]:
+def provenance(env: VecEnv) -> dict[str, Any]:
     """What it takes to make this environment again."""
     spec = env_spec(env)
     return {

@@ -32,7 +32,7 @@ class Discriminator:
         """Prepare G games on fixed points (G, N, D), where ``expert`` (G, N) is the expert's distribution."""
         return lambda weights: th.stack([self.witness(*game) for game in zip(points, weights, strict=True)])
 
-    def for_task(self, continuous: bool, has_features: bool) -> "Discriminator":
+    def for_task(self, continuous: bool, has_features: bool) -> Discriminator:
         """The discriminator that one model should own, or an error if it cannot compare that model's observations."""
         return self
 

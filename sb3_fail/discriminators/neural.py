@@ -55,10 +55,10 @@ class Neural(Discriminator):
 
     def _first_layer(self, inputs: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """A unit begins as the distance from the expert's mean along one coordinate or, past those, between points."""
-        ends = inputs[:, rng.integers(inputs.shape[1], size=(2, self.width))]
+        ends = inputs[:, th.as_tensor(rng.integers(inputs.shape[1], size=(2, self.width)))]
         rows = F.normalize(ends[:, 0] - ends[:, 1], dim=-1)
         bias = -(ends.mean(1) * rows).sum(-1)
-        axes = rng.permutation(inputs.shape[-1])[: self.width - self.width // 8]
+        axes = th.as_tensor(rng.permutation(inputs.shape[-1]))[: self.width - self.width // 8]
         rows[:, : len(axes)], bias[:, : len(axes)] = th.eye(inputs.shape[-1]).to(inputs)[axes], 0
         return rows.mT.contiguous(), bias[:, None]
 

@@ -33,7 +33,7 @@ class Tabular(Discriminator):
         if self.n_cells < 2:
             raise ValueError(f"n_cells must be at least 2, not {self.n_cells}.")
 
-    def for_task(self, continuous: bool, has_features: bool) -> "Tabular":
+    def for_task(self, continuous: bool, has_features: bool) -> Tabular:
         if has_features:
             raise ValueError('discriminator="tabular" does not take features=. Pass Tabular(abstraction) alone.')
         if continuous and self.abstraction is None:

@@ -28,14 +28,14 @@ class Transitions(NamedTuple):
     def size(self) -> int:
         return len(self.steps)
 
-    def take(self, rows: Tensor | slice | int) -> "Transitions":
+    def take(self, rows: Tensor | slice | int) -> Transitions:
         return Transitions(*(column[rows] for column in self))
 
     def draw(self, shape: int | tuple[int, ...], rng: np.random.Generator) -> Tensor:
         """Random row numbers."""
         return th.as_tensor(rng.integers(self.size, size=shape), device=self.steps.device)
 
-    def at_most(self, n: int, rng: np.random.Generator) -> "Transitions":
+    def at_most(self, n: int, rng: np.random.Generator) -> Transitions:
         return self if self.size <= n else self.take(th.as_tensor(rng.choice(self.size, n, replace=False)))
 
     def continues(self, rows: Tensor) -> Tensor:

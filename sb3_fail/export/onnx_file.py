@@ -56,7 +56,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
         file.write(exported.SerializeToString())
 
 
-def _export(policy: SharedPolicy) -> "ModelProto":
+def _export(policy: SharedPolicy) -> ModelProto:
     spaces = parts(policy.observation_space).values()
     inputs = [th.as_tensor(np.array([space.sample() for _ in range(EXAMPLE_ROWS)], space.dtype)) for space in spaces]
     if isinstance(policy, StepwisePolicy):
@@ -83,7 +83,7 @@ def _export(policy: SharedPolicy) -> "ModelProto":
     return exported
 
 
-def _name_the_interface(graph: "GraphProto", policy: SharedPolicy) -> None:
+def _name_the_interface(graph: GraphProto, policy: SharedPolicy) -> None:
     """Give the graph its documented inputs and output, joined by a few nodes to those that the exporter made."""
     from onnx import compose, helper
 
@@ -103,7 +103,7 @@ def _name_the_interface(graph: "GraphProto", policy: SharedPolicy) -> None:
     graph.output.append(_describe(ACTION, policy.action_space.dtype, [BATCH, *policy.action_space.shape]))  # type: ignore[misc]
 
 
-def _add_observation(graph: "GraphProto", name: str, target: str, space: Any) -> None:
+def _add_observation(graph: GraphProto, name: str, target: str, space: Any) -> None:
     from onnx import helper
 
     if is_image_space(space) and is_image_space_channels_first(space):
@@ -114,11 +114,11 @@ def _add_observation(graph: "GraphProto", name: str, target: str, space: Any) ->
         graph.node.append(helper.make_node("Identity", [name], [target]))
 
 
-def _channels_to_the_front(name: str, target: str, space: Any) -> list["NodeProto"]:
+def _channels_to_the_front(name: str, target: str, space: Any) -> list[NodeProto]:
     """SB3 moves an environment's channels there unseen, so like ``predict``, the file takes them first or last."""
     from onnx import helper
 
-    def branch(operator: str, **options: Any) -> "GraphProto":
+    def branch(operator: str, **options: Any) -> GraphProto:
         result = f"{target}/{operator}"
         node = helper.make_node(operator, [name], [result], **options)
         return helper.make_graph([node], operator, [], [_describe(result, space.dtype, [None] * 4)])
@@ -133,7 +133,7 @@ def _channels_to_the_front(name: str, target: str, space: Any) -> list["NodeProt
     ]
 
 
-def _add_clock(graph: "GraphProto", target: str, observation: str) -> None:
+def _add_clock(graph: GraphProto, target: str, observation: str) -> None:
     """ONNX makes an input optional by giving it a default, and a negative clock is no clock."""
     from onnx import helper, numpy_helper
 
@@ -144,7 +144,7 @@ def _add_clock(graph: "GraphProto", target: str, observation: str) -> None:
     graph.node.append(helper.make_node("Expand", [CLOCK, n_rows], [target]))
 
 
-def _describe(name: str, dtype: Any, shape: list[Any]) -> "ValueInfoProto":
+def _describe(name: str, dtype: Any, shape: list[Any]) -> ValueInfoProto:
     from onnx import helper
 
     sizes = [int(size) if isinstance(size, np.integer) else size for size in shape]

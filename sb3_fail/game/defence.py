@@ -25,16 +25,16 @@ class Defence:
     lenient: bool
 
     @classmethod
-    def of_proven_guide(cls, margin: float) -> "Defence":
+    def of_proven_guide(cls, margin: float) -> Defence:
         """Whole episodes have shown that it is good. Small gains in one stage then tend to be losses later."""
         return cls(2.5, min(1.3 * margin, 1), 100, False)
 
     @classmethod
-    def of_guide(cls, margin: float) -> "Defence":
+    def of_guide(cls, margin: float) -> Defence:
         return cls(1.3, margin, 6, True)
 
     @classmethod
-    def of_unproven(cls, margin: float) -> "Defence":
+    def of_unproven(cls, margin: float) -> Defence:
         """An earlier solution, or a guide that has failed, is no more to be trusted than a new solution."""
         return cls.of_guide(0.2 * margin)
 

@@ -33,7 +33,7 @@ class Game:
     oracle: Oracle
     policy: Callable[[list[Tensor]], Tensor]
     playable: Tensor
-    redraw: Callable[[list[Tensor]], "Game"] | None = None
+    redraw: Callable[[list[Tensor]], Game] | None = None
     exact: bool = True
 
     @property

@@ -29,7 +29,7 @@ class Log:
     actions: np.ndarray
 
     @classmethod
-    def of(cls, pieces: Sequence[Piece], observation_space: spaces.Space, action_space: Any, clips: bool) -> "Log":
+    def of(cls, pieces: Sequence[Piece], observation_space: spaces.Space, action_space: Any, clips: bool) -> Log:
         """:param clips: whether the pieces may begin anywhere in an episode."""
         if not (pieces := [piece for piece in pieces if len(piece.actions)]):
             raise ValueError("There are no logged steps.")

@@ -86,4 +86,4 @@ def _read_imitation_table(table: Any) -> list[Piece]:
     if not set(wanted := ("obs", "acts", "terminal")) <= set(table.column_names):
         raise ValueError(f"A dataset needs imitation's columns {wanted}, and this has {table.column_names}.")
     observations, actions, ends = (by_episode(table[name], name) for name in wanted)
-    return list(map(Piece, observations, actions, map(bool, ends)))
+    return list(map(Piece, observations, actions, map(bool, ends), strict=True))

@@ -223,7 +223,7 @@ class Learner(Student):
         rows, early = source.draw(n, rng), (source.steps < 2 * self.settings.lookahead).nonzero()[:, 0]
         if len(early):
             n_early = int(self.settings.early_share * n)
-            rows[:n_early] = early[rng.integers(len(early), size=n_early)]
+            rows[:n_early] = early[th.as_tensor(rng.integers(len(early), size=n_early))]
         return rows
 
     def _starts(self, witness: Witness, source: Transitions, rows: Tensor, rng: np.random.Generator) -> Starts:

@@ -22,7 +22,7 @@ class Shortfall(NamedTuple):
     """From 0, where the two sides overlap, to 1, where they lie apart."""
 
     @classmethod
-    def between(cls, own: Tensor, expert: Tensor) -> "Shortfall":
+    def between(cls, own: Tensor, expert: Tensor) -> Shortfall:
         """Fisher's discriminant of two sets of points (n, d), with each coordinate taken on its own."""
         shift = expert.mean(0) - own.mean(0)
         direction = shift / (own.var(0, correction=0) + expert.var(0, correction=0) + LEAST_VARIANCE)

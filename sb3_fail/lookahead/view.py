@@ -30,7 +30,7 @@ class View:
     radius: float
 
     @classmethod
-    def of(cls, expert: Episodes, n_features: int, weighted: bool = True) -> "View":
+    def of(cls, expert: Episodes, n_features: int, weighted: bool = True) -> View:
         """The view of the features if there are any, and otherwise of the whole state."""
         compared = slice(-n_features, None)
         metric = importance_of_coordinates(expert, compared)
@@ -38,7 +38,7 @@ class View:
         return cls(metric if weighted else th.ones_like(metric), n_varying**0.5)
 
     @classmethod
-    def of_reading(cls, expert: Episodes, n_features: int, own: Tensor, as_read: Tensor) -> "View":
+    def of_reading(cls, expert: Episodes, n_features: int, own: Tensor, as_read: Tensor) -> View:
         """For states that were read off a recording, given some of the learner's ``own`` and how those were read.
 
         They are standardised afresh, since the reading changes, and widely enough that the learner is not out of reach.

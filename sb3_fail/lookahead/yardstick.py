@@ -53,7 +53,7 @@ class Floor:
     """For the coordinates that plainly set the expert apart from it, the smallest shift. The others have 0."""
 
     @classmethod
-    def of(cls, gaps: Sequence[Gap]) -> "Floor":
+    def of(cls, gaps: Sequence[Gap]) -> Floor:
         shifts = th.stack([gap.shifts for gap in gaps]).amin(0)
         plain = shifts > (PLAIN_SPREADS * gaps[0].spreads).clamp_min(PLAIN_SHIFT)
         return cls(max(min(gap.size for gap in gaps), SMALLEST_GAP), tuple((shifts * plain).tolist()))

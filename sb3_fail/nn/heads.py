@@ -75,7 +75,7 @@ class Head(ABC):
         """The mean square of the actions. Choices have no size."""
         return outputs.new_zeros(())
 
-    def deterministic(self) -> "Head":
+    def deterministic(self) -> Head:
         """The head without its spread, which has one output for each feature."""
         return self
 

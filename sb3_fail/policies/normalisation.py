@@ -17,7 +17,7 @@ class Normalisation(NamedTuple):
     epsilon: float
 
     @classmethod
-    def of(cls, wrapper: VecNormalize | None) -> "Normalisation | None":
+    def of(cls, wrapper: VecNormalize | None) -> Normalisation | None:
         return cls(wrapper.obs_rms, wrapper.epsilon) if wrapper is not None and wrapper.norm_obs else None
 
     def undo(self, observations: Episode) -> Episode:

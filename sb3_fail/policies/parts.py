@@ -133,7 +133,7 @@ class Extracted(TorchPart):
         super().__init__(extractor.features_dim)
         self.space, self.extractor = space, extractor.requires_grad_(False).eval()
 
-    def train(self, mode: bool = True) -> "Extracted":
+    def train(self, mode: bool = True) -> Extracted:
         """Dropout stays off, and batch statistics stay as they are."""
         return super().train(False)
 

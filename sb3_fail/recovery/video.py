@@ -80,7 +80,8 @@ class FromVideo(Recovery):
         self.kept = [th.cat([old, added])[-N_KEPT:] for old, added in zip(self.kept, new, strict=True)]
         (pictures, targets), n_updates = self.kept, math.ceil(UPDATES_PER_EXAMPLE * len(wanted))
         for rate in decaying(LEARNING_RATE, n_updates):
-            rows = rng.integers([0, max(len(targets) - N_NEWEST, 0)], len(targets), (BATCH_SIZE // 2, 2)).ravel()
+            lowest = [0, max(len(targets) - N_NEWEST, 0)]
+            rows = th.as_tensor(rng.integers(lowest, len(targets), (BATCH_SIZE // 2, 2))).ravel()
             loss = F.smooth_l1_loss(self.network(pictures[rows], rng), targets[rows], beta=HUBER_WIDTH)
             self.optimiser.descend(loss, rate)
 

@@ -21,7 +21,7 @@ class Actor:
         By default, the one that it holds.
     """
 
-    def __init__(self, expert: Any, deterministic: bool = True, normalizer: "VecNormalize | None" = None) -> None:
+    def __init__(self, expert: Any, deterministic: bool = True, normalizer: VecNormalize | None = None) -> None:
         if not hasattr(expert, "predict") and not callable(expert):
             raise TypeError(
                 "The expert must be an SB3 model or policy, or a function from one observation to one action, "
@@ -47,7 +47,7 @@ class Actor:
     def lacks_statistics(self) -> bool:
         return self.needs_normalizer and self.normalizer is None and self._own_policy is None
 
-    def fix_normalizer(self, otherwise: "VecNormalize | None") -> None:
+    def fix_normalizer(self, otherwise: VecNormalize | None) -> None:
         """Go on normalising as now, even while the wrapper is switched off. ``otherwise`` serves if there is none."""
         wrapper = otherwise if self.normalizer is None else self.normalizer
         if wrapper is not None:

@@ -88,7 +88,7 @@ def play(
     )
 
 
-def _run_episodes(actor: Actor, env: "VecEnv", n_episodes: int, horizon: int | None, limit: int | None) -> list[_Run]:
+def _run_episodes(actor: Actor, env: VecEnv, n_episodes: int, horizon: int | None, limit: int | None) -> list[_Run]:
     """Each environment owes a fixed share: taking the first episodes to finish would favour short ones.
 
     A VecEnv resets all its environments or none, so one that was cut at the horizon waits for the others.

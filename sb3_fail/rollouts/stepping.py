@@ -30,7 +30,7 @@ class _CopyingLast:
 class Stepper:
     """Steps a VecEnv, and leaves it as it was between steps."""
 
-    def __init__(self, env: "VecEnv") -> None:
+    def __init__(self, env: VecEnv) -> None:
         self.env = env
         self._inner: Any = innermost(env)
         self._copying = [_CopyingLast(each) for each in in_process(env)]

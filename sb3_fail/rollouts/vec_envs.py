@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def as_vec_env(env: Any) -> Iterator["VecEnv"]:
+def as_vec_env(env: Any) -> Iterator[VecEnv]:
     """The environment as a VecEnv, closed afterwards only if it was made here."""
     from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
@@ -24,7 +24,7 @@ def as_vec_env(env: Any) -> Iterator["VecEnv"]:
         yield env if isinstance(env, VecEnv) else DummyVecEnv([lambda: env])
 
 
-def find_normalizer(env: "VecEnv") -> "VecNormalize | None":
+def find_normalizer(env: VecEnv) -> VecNormalize | None:
     from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
     normalizer = unwrap_vec_normalize(env)
@@ -33,12 +33,12 @@ def find_normalizer(env: "VecEnv") -> "VecNormalize | None":
     return normalizer
 
 
-def _widths(env: "VecEnv") -> int:
+def _widths(env: VecEnv) -> int:
     return gym.spaces.flatdim(env.observation_space)
 
 
 @contextmanager
-def switched_off(normalizer: "VecNormalize | None", *settings: str) -> Iterator[None]:
+def switched_off(normalizer: VecNormalize | None, *settings: str) -> Iterator[None]:
     """Bypass VecNormalize for a while: it clips, so raw observations could not be recovered."""
     attributes = vars(normalizer) if normalizer else dict.fromkeys(settings)
     before = {name: attributes[name] for name in settings}
@@ -49,7 +49,7 @@ def switched_off(normalizer: "VecNormalize | None", *settings: str) -> Iterator[
         attributes.update(before)
 
 
-def layers(env: "VecEnv") -> Iterator["VecEnv"]:
+def layers(env: VecEnv) -> Iterator[VecEnv]:
     """The wrappers from the outside in, and last the VecEnv itself, which an adapter's ``unwrapped`` may not be."""
     from stable_baselines3.common.vec_env import VecEnvWrapper
 
@@ -58,11 +58,11 @@ def layers(env: "VecEnv") -> Iterator["VecEnv"]:
         yield from layers(env.venv)
 
 
-def innermost(env: "VecEnv") -> "VecEnv":
+def innermost(env: VecEnv) -> VecEnv:
     return list(layers(env))[-1]
 
 
-def in_process(env: "VecEnv") -> list[gym.Env]:
+def in_process(env: VecEnv) -> list[gym.Env]:
     """The Gymnasium environments of a ``DummyVecEnv``. Those of any other VecEnv are out of reach."""
     from stable_baselines3.common.vec_env import DummyVecEnv
 
@@ -70,7 +70,7 @@ def in_process(env: "VecEnv") -> list[gym.Env]:
     return inner.envs if isinstance(inner, DummyVecEnv) else []
 
 
-def attribute(env: "VecEnv", name: str) -> Any:
+def attribute(env: VecEnv, name: str) -> Any:
     """An attribute of the first environment, or None if the VecEnv cannot give it."""
     from stable_baselines3.common.vec_env import SubprocVecEnv
 
@@ -85,19 +85,19 @@ def attribute(env: "VecEnv", name: str) -> Any:
     return None
 
 
-def env_spec(env: "VecEnv") -> EnvSpec | None:
+def env_spec(env: VecEnv) -> EnvSpec | None:
     spec = attribute(env, "spec")
     return spec if isinstance(spec, EnvSpec) else None
 
 
-def time_limit(env: "VecEnv") -> int | None:
+def time_limit(env: VecEnv) -> int | None:
     """The shortest of the limits in the environment's spec and in any TimeLimit wrappers that are within reach."""
     limits = [getattr(env_spec(env), "max_episode_steps", None)]
     limits += [wrapper["_max_episode_steps"] for wrapper in time_limit_wrappers(env)]
     return min((int(limit) for limit in limits if limit), default=None)
 
 
-def time_limit_wrappers(env: "VecEnv") -> Iterator[dict[str, Any]]:
+def time_limit_wrappers(env: VecEnv) -> Iterator[dict[str, Any]]:
     """The attributes of the TimeLimit wrappers around the first environment, if that is in this process."""
     wrapper = next(iter(in_process(env)), None)
     while wrapper is not None:

@@ -19,7 +19,7 @@ ARGUMENTS = "estimator", "solver", "n_rollouts", "warm_start", "n_iterations"
 EMPTY_BUFFER = {"rows": None, "position": 0, "capacity": 200_000}
 
 
-def upgrade(saved: "Saved") -> None:
+def upgrade(saved: Saved) -> None:
     if saved.algorithm == "LookaheadFAIL":
         return
     data, training = saved.data, saved.training
@@ -38,7 +38,7 @@ def upgrade(saved: "Saved") -> None:
     training["judge"] = {"kept": network, "on_trial": network, "standing": {}}
 
 
-def _upgrade_plan(saved: "Saved") -> None:
+def _upgrade_plan(saved: Saved) -> None:
     """Stages of whole episodes of the guide are left out."""
     data, training = saved.data, saved.training
     stages, n_done = training["plan"]["stages"], training["plan"]["n_done"]

@@ -14,7 +14,7 @@ MODEL_SHAPE = "model_width", "model_depth", "inverse_width", "model_memory", "mo
 OPTIMISERS = {"optimiser": "model_optimiser", "terminal_optimiser": "terminal_optimiser"}
 
 
-def upgrade(saved: "Saved") -> None:
+def upgrade(saved: Saved) -> None:
     training = saved.training
     if saved.algorithm == "LookaheadFAIL":
         learner = training.pop("lookahead")
@@ -28,7 +28,7 @@ def upgrade(saved: "Saved") -> None:
     training |= {"learner": learner, "_recovery": {}}
 
 
-def _upgrade_rounds(saved: "Saved") -> None:
+def _upgrade_rounds(saved: Saved) -> None:
     data, buffer = saved.data, saved.training["rollout_buffer"]
     shape = dict(zip(MODEL_SHAPE, data.pop("_model_shape", [128, 2, 128, False, 4]), strict=True))
     data["settings"] = Settings(**shape, **FIXED, buffer_size=buffer["capacity"])

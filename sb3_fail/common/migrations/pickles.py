@@ -26,12 +26,12 @@ class _Call:
     state: Any
     items: list[Any]
 
-    def __new__(cls, *arguments: Any, **_: Any) -> "_Call":
+    def __new__(cls, *arguments: Any, **_: Any) -> _Call:
         call = super().__new__(cls)
         call.arguments, call.state, call.items = arguments, None, []
         return call
 
-    def __call__(self, *arguments: Any) -> "_Call":
+    def __call__(self, *arguments: Any) -> _Call:
         return self
 
     def __setstate__(self, state: Any) -> None:

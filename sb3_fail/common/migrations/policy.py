@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from sb3_fail.common.migrations import Saved
 
 
-def upgrade(saved: "Saved") -> None:
+def upgrade(saved: Saved) -> None:
     """Spell out the defaults that they were built with. Their float32 statistics widen exactly as they load."""
     if saved.algorithm == "LookaheadFAIL":
         # Only format 2 recorded the widths.

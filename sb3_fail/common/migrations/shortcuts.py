@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from sb3_fail.common.migrations import Saved
 
 
-def upgrade(saved: "Saved") -> None:
+def upgrade(saved: Saved) -> None:
     learner, n_weights, shortcuts = saved.training["learner"], 0, []
     for network in "world.dynamics", "world.inverse":
         n_layers = sum(name.startswith(f"{network}.matrix") for name in learner)

@@ -44,7 +44,7 @@ class Stamps:
     def refuse(self, wrong: np.ndarray, remedy: str) -> None:
         """Raise at the first of the gaps that is wrong."""
         if wrong.any():
-            row, values = self.rows[wrong.argmax()], self.elapsed if self.dated else self.values
+            row, values = int(self.rows[wrong.argmax()]), self.elapsed if self.dated else self.values
             raise ValueError(
                 f"The column {self.name!r} goes from {values[row - 1]:.15g} at {self.locate(row - 1)} to "
                 f"{values[row]:.15g} at {self.locate(row)}. {remedy}"

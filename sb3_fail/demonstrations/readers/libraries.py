@@ -46,7 +46,11 @@ def unwrapped(observations: Any) -> Episode:
 
 
 def to_imitation(episodes: Sequence[Episode]) -> list[Any]:
-    types = require("imitation.data.types", "imitation")
+    try:
+        from imitation.data import types
+    except ModuleNotFoundError as error:
+        remedy = 'pip install "sb3_fail[imitation]" && pip install --no-deps imitation'
+        raise ImportError(f"This needs {error.name}. Install it with: {remedy}") from error
     return [
         # To imitation, "terminal" means that the episode is over, for whatever reason.
         types.Trajectory(types.maybe_wrap_in_dictobs(episode), np.zeros((count_rows(episode) - 1, 0)), None, True)
@@ -60,7 +64,7 @@ def open_hdf5(path: Path) -> Iterator[Any]:
     try:
         with h5py.File(path, "r") as file:
             yield file
-    except (PermissionError, BlockingIOError):
+    except PermissionError, BlockingIOError:
         raise
     except OSError as error:
         raise ValueError(f"This is not an hdf5 file, or it is damaged ({error}). Save it again.") from error

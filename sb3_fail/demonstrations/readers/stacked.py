@@ -55,7 +55,7 @@ def read(steps: Steps, options: Options) -> Contents:
         if steps.extras[name].shape[:1] != (n_episodes,):
             raise ValueError(f"{name!r} must have an entry for each of the {n_episodes} episodes of the stack.")
     each = [_episode(steps, number) for number in range(n_episodes)]
-    kept = map(_trimmed, each, _rows_to_keep(each))
+    kept = map(_trimmed, each, _rows_to_keep(each), strict=True)
     return join([flat.read_whole(episode, options) for episode in kept], list(map(locate, range(n_episodes))))
 
 

@@ -34,13 +34,13 @@ class Sheet:
     decimal: str = "."
 
     @classmethod
-    def of(cls, table: pa.Table, decimal: str | None) -> "Sheet":
+    def of(cls, table: pa.Table, decimal: str | None) -> Sheet:
         check_size(table.nbytes)
         while any(pa.types.is_struct(kind) for kind in table.schema.types):
             table = table.flatten()
         return cls(table, np.arange(table.num_rows), decimal or ".")
 
-    def head(self, n_rows: int) -> "Sheet":
+    def head(self, n_rows: int) -> Sheet:
         return Sheet(self.table.slice(0, n_rows), self.row_numbers[:n_rows], self.decimal)
 
     def numbers(self, name: str) -> np.ndarray:
