@@ -130,6 +130,18 @@ def test_the_users_code_is_named_and_can_be_allowed_or_given_again(tmp_path):
         assert (loaded.features(3), loaded.lr_schedule(0.5)) == (6, 0.005)
 
 
+def test_bytecode_of_another_python_is_refused_but_an_importable_function_loads(tmp_path):
+    def from_another_python(features):
+        build(LookaheadFAIL, features=features).save(path := tmp_path / "model.zip")
+        return rewritten(path, {"system_info.txt": "- Python: 3.11.7"})
+
+    file = from_another_python(lambda x: 2 * x)
+    with pytest.raises(ValueError, match=r"another version of Python\. Pass features="):
+        LookaheadFAIL.load(file, allow_pickle=True)
+    assert LookaheadFAIL.load(file, features=lambda x: 2 * x).features(3) == 6
+    assert LookaheadFAIL.load(from_another_python(np.tanh), allow_pickle=True).features is np.tanh
+
+
 @pytest.mark.parametrize("earlier", [False, True], ids=["present", "earlier"])
 def test_no_way_of_opening_a_checkpoint_runs_its_code_unasked(earlier, tmp_path):
     trace, path = tmp_path / "ran", FIXTURES / "LookaheadFAIL-format2-sb3_2.9.2.zip"

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import sys
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -109,8 +110,9 @@ class Archive:
         An attribute that is ``given`` is never unpickled, and is withheld in full if it cannot be read.
         """
         data, withheld = {}, {}
+        same_python = f"Python: {sys.version_info.major}.{sys.version_info.minor}." in self.system_info
         for name, item in self._data.items():
-            decoder = (Decoder if self.format >= 3 else PickleDecoder)(allow_pickle and name not in given)
+            decoder = (Decoder if self.format >= 3 else PickleDecoder)(allow_pickle and name not in given, same_python)
             try:
                 data[name] = decoder.decode(item)
             except Exception as error:

@@ -177,8 +177,8 @@ BUILDERS: dict[str, Callable[[Any], Any]] = {
 class Decoder:
     """Reads what ``encode`` wrote, and lists in ``withheld`` the code that it left out."""
 
-    def __init__(self, allow_pickle: bool) -> None:
-        self.allow_pickle = allow_pickle
+    def __init__(self, allow_pickle: bool, same_python: bool = True) -> None:
+        self.allow_pickle, self.same_python = allow_pickle, same_python
         self.withheld: list[str] = []
 
     def decode(self, item: Any) -> Any:
@@ -191,7 +191,13 @@ class Decoder:
         if item[KIND] != "pickle":
             return BUILDERS[item[KIND]](self.decode(item["value"]))
         description, text = item["value"]
-        return pickle.loads(base64.b64decode(text)) if self.allow_pickle else self.withhold(description)
+        return self.unpickle(base64.b64decode(text)) if self.allow_pickle else self.withhold(description)
+
+    def unpickle(self, content: bytes) -> Any:
+        """cloudpickle stores what cannot be imported as bytecode, which would crash another version of Python."""
+        if not self.same_python and b"CodeType" in content:
+            raise ValueError("its code was compiled by another version of Python")
+        return pickle.loads(content)
 
     def withhold(self, description: str) -> Withheld:
         self.withheld.append(description)

@@ -78,7 +78,7 @@ class PickleDecoder(Decoder):
         value = self._build(_InertUnpickler(io.BytesIO(content)).load())
         if self.withheld and self.allow_pickle:
             self.withheld.clear()
-            return pickle.loads(content)
+            return self.unpickle(content)
         return value
 
     def _build(self, value: Any) -> Any:
