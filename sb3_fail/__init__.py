@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import sb3_fail.envs  # noqa: F401  (registers the environments)
+from sb3_fail.osmesa import avoid_clash_with_triton
 
 if TYPE_CHECKING:
     from sb3_fail.algorithms import FAIL, IFAIL, FAILStar, LookaheadFAIL
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = ["FAIL", "IFAIL", "Demonstrations", "FAILStar", "LookaheadFAIL"]
+
+avoid_clash_with_triton()
 
 
 def __getattr__(name: str) -> Any:
