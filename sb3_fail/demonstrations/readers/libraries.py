@@ -23,11 +23,11 @@ from sb3_fail.experience.batches import Episode, count_rows, map_parts, parts
 MATLAB_BYTES = {"uint8": 1, "int8": 1, "logical": 1, "single": 4}
 
 
-def require(module: str, extra: str) -> Any:
+def require(module: str, extra: str, then: str = "") -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise ImportError(f'This needs {error.name}. Install it with: pip install "sb3_fail[{extra}]"') from error
+        raise ImportError(f'This needs {error.name}. Install it with: pip install "sb3_fail[{extra}]"{then}') from error
 
 
 def read_imitation(source: Any, options: Options) -> Contents:
@@ -46,11 +46,7 @@ def unwrapped(observations: Any) -> Episode:
 
 
 def to_imitation(episodes: Sequence[Episode]) -> list[Any]:
-    try:
-        from imitation.data import types
-    except ModuleNotFoundError as error:
-        remedy = 'pip install "sb3_fail[imitation]" && pip install --no-deps imitation'
-        raise ImportError(f"This needs {error.name}. Install it with: {remedy}") from error
+    types = require("imitation.data.types", "imitation", then=" && pip install --no-deps imitation")
     return [
         # To imitation, "terminal" means that the episode is over, for whatever reason.
         types.Trajectory(types.maybe_wrap_in_dictobs(episode), np.zeros((count_rows(episode) - 1, 0)), None, True)
