@@ -12,6 +12,7 @@ from benchmarks.progress import Progress
 from benchmarks.runs import Result, Run
 from benchmarks.scoring import Evaluator, Reference
 from benchmarks.tasks import episodes_of
+from sb3_fail.algorithms.forward import ForwardTraining
 from sb3_fail.demonstrations import Demonstrations
 from sb3_fail.demonstrations.bundled import bundled
 from sb3_fail.demonstrations.recording import installed_versions
@@ -27,6 +28,9 @@ def execute(run: Run, commit: str | None) -> Result:
         model = train(run, demos, progress)
         cost = {"steps": int(getattr(model, "num_timesteps", 0))} | progress.stopwatch.read()
         final = cost | evaluator.evaluate(model, episodes.final)
+    if isinstance(model, ForwardTraining):
+        # At 0 the policy is the guide, and the games have cost no score.
+        final["own_share"] = model.stages.own_share
     return Result(run, progress.curve, final, {"commit": commit, "hardware": _hardware(), "versions": _versions()})
 
 

@@ -1,4 +1,4 @@
-"""FAIL, FAILStar and IFAIL under their defaults: long horizons, the paper's tasks, forks and timetables."""
+"""FAIL, FAILStar and IFAIL under their defaults: long horizons, forks and timetables."""
 
 import argparse
 import time
@@ -15,13 +15,11 @@ import sb3_fail
 from benchmarks import experts, ledger
 from benchmarks.grids import SEEDS
 from benchmarks.scoring import EVALUATION_SEED, Evaluator
-from benchmarks.tasks import FETCH, REACHER, SWIMMER, episodes_of, make_envs
+from benchmarks.tasks import REACHER, episodes_of, make_envs
 from sb3_fail.rollouts.playing import play
 
 FORK, TIMETABLE = "sb3_fail/Fork-v0", "sb3_fail/Timetable-v0"
 N_DEMONSTRATIONS, N_SAMPLED_EPISODES = 100, 500
-# Under a tenth of the steps that GAIL needs, and enough to show whether the score stays.
-SMALL_BUDGETS, LARGE_BUDGET = {FETCH: 3500, REACHER: 6000, SWIMMER: 6000}, 25_000
 
 
 class Case(NamedTuple):
@@ -47,8 +45,6 @@ GROUPS = {
     "variety-others": [*variety("FAILStar"), *variety("IFAIL")],
     "long": long_horizons("FAIL"),
     "long-star": long_horizons("FAILStar"),
-    "small": [Case(method, *each) for method in ("FAIL", "FAILStar") for each in SMALL_BUDGETS.items()],
-    "large": [Case(method, task, LARGE_BUDGET) for method in ("FAIL", "FAILStar") for task in SMALL_BUDGETS],
     "neural": [Case("FAIL", REACHER, 250_000, {"discriminator": "neural", "warm_start": "previous"})],
     "interactive": [Case("IFAIL", task, 30_000) for task in ("Hopper-v5", "HalfCheetah-v5")],
 }
@@ -58,7 +54,7 @@ def train(case: Case, seed: int, env: Any, source: dict[str, Any]) -> tuple[Any,
     began = time.process_time()
     model = getattr(sb3_fail, case.method)("MlpPolicy", env, seed=seed, **source, **case.options).learn(case.budget)
     cost = {"steps": model.num_timesteps, "cpu_seconds": round(time.process_time() - began, 1)}
-    return model, cost | {"stage_steps": model.plan.stage_steps, "own_share": float(model.stages.own.float().mean())}
+    return model, cost | {"stage_steps": model.plan.stage_steps, "own_share": model.stages.own_share}
 
 
 def on_control_task(case: Case, seed: int) -> dict[str, Any]:

@@ -25,8 +25,8 @@ SAC_BUDGETS = {
 # Where it reaches the target on its first seed, and so gets the others.
 SAC_LEARNS = ("Hopper-v5", "HalfCheetah-v5", "Swimmer-v5")
 SHORT_TASKS = ("CartPole-v1", "Pendulum-v1", *PAPER_TASKS)
-# On the paper's tasks. The headline runs FAIL and FAILStar at the first three, and GAIL at the last.
-SMALL_BUDGETS = [12_500, 25_000, 50_000, 250_000]
+# On the paper's tasks. The headline runs FAIL and FAILStar at the first two, and GAIL at the last.
+SMALL_BUDGETS = [7000, 25_000, 50_000, 250_000]
 PAPER_BUDGET = 1_000_000
 PAPER_DEMONSTRATIONS = (6, 12, 25)
 VARIANTS = (
@@ -77,8 +77,8 @@ def headline() -> list[Run]:
     # There it may stop short of the target.
     runs += cross(["Ant-v5"], ["LookaheadFAIL"], [50_000], seeds, stop_at_target=True)
     for task in PAPER_TASKS:
-        *smaller, largest = _scaled(task, SMALL_BUDGETS)
-        runs += cross([task], ["FAIL", "FAILStar"], smaller, seeds) + cross([task], ["GAIL"], [largest], seeds)
+        *smaller, _, largest = _scaled(task, SMALL_BUDGETS)
+        runs += cross([task], ["FAIL", "FAILStar"], smaller, few) + cross([task], ["GAIL"], [largest], seeds)
     return runs + cross(SHORT_TASKS, ["LookaheadFAIL"], [12_000], few, stop_at_target=True)
 
 

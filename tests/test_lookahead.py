@@ -158,6 +158,25 @@ def test_the_judge_hands_over_the_latest_policy_until_one_has_proved_good():
 
 
 @pytest.mark.parametrize(
+    ("scores", "doubt", "expected"),
+    [([1.0, 0.95], 0.4, True), ([1.0, 0.4], 0.4, False), ([0.8], 0.02, False), ([0.9], 0.02, True)],
+)
+def test_there_is_little_to_gain_after_proof_or_while_doubtful_trials_find_no_fault(scores, doubt, expected):
+    judge = Judge(Mlp([1, 1], np.random.default_rng(0)))
+    for found in scores:
+        judge.observe(found, doubt, 100, 100)
+    assert judge.has_little_to_gain == expected
+
+
+def test_inferred_actions_that_are_saturated_come_back():
+    model = build(LookaheadFAIL).learn(100)
+    learner, expert = model.learner, model.witness.expert.rows
+    learner.world.inverse.weights[-1].detach().fill_(-12)
+    learner.fit_model([model.rollout_buffer.rows], expert, 300, 1.0, np.random.default_rng(0))
+    assert learner.world.explain(expert).abs().mean() < 2
+
+
+@pytest.mark.parametrize(
     ("variable", "n_threads", "expected"), [(None, None, 1), ("2", None, "as it was"), (None, 3, 3)]
 )
 def test_training_uses_one_thread_unless_told_and_leaves_the_setting_as_it_was(

@@ -157,7 +157,7 @@ class ForwardTraining(InPasses):
         if not self.stages.n_inherited:
             # The newest network stands in for the clock-free one, which is distilled only when it is wanted.
             self.policy.network.assign(self._before_distilling(steps.stop))
-        self._record(step=steps[-1], own_share=float(stages.own.float().mean()))
+        self._record(step=steps[-1], own_share=stages.own_share)
 
     def _is_defended(self, steps: range) -> bool:
         return self.settings.guided or steps.stop <= self.stages.n_inherited

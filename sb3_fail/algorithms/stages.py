@@ -50,6 +50,10 @@ class Stages:
 
     # Reading and writing
 
+    @property
+    def own_share(self) -> float:
+        return float(self.own.float().mean())
+
     def weights(self, stages: Sequence[range]) -> Weights:
         selected = (self.policy.steps.select(self.policy.networks_of(stage)) for stage in stages)
         return stacks.tied([th.stack(each) for each in zip(*selected, strict=True)])

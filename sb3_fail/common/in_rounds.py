@@ -139,7 +139,7 @@ class InRounds(ObservationImitation):
     @property
     def _effort(self) -> float:
         """A factor on a round's updates."""
-        return self.rounds.settings.settled_effort if self.judge.has_proved_good else 1
+        return self.rounds.settings.settled_effort if self.judge.has_little_to_gain else 1
 
     def _learn_from_round(self, newest: Transitions) -> None:
         rounds, witness, everything = self.rounds, self.witness, self._played.rows

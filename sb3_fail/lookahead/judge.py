@@ -68,6 +68,11 @@ class Judge:
         return self.standing.assured >= GOOD
 
     @property
+    def has_little_to_gain(self) -> bool:
+        """Where the expert's episodes vary widely, proof takes long trials, though one after another finds no fault."""
+        return self.has_proved_good or self.standing.level >= 1 - self.standing.doubt / 2
+
+    @property
     def has_imitated(self) -> bool:
         """One policy's score may be luck, so those around it have to agree."""
         return self.standing.assured >= IMITATED - TOLERANCE and self.standing.level >= IMITATED

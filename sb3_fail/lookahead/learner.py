@@ -90,7 +90,8 @@ class Learner(Student):
         for rate, batch in zip(rates, self.world.batches(sources, n_updates, rng), strict=True):
             found = self.model_losses(batch, expert, expert.draw(N_EXPLAINED, rng))
             explaining = self.settings.explaining_weight * found["explaining"]
-            self.model_optimiser.descend(found["prediction"] + found["inverse"] + explaining, rate)
+            saturation = self.settings.saturation_weight * found["inverse_saturation"]
+            self.model_optimiser.descend(found["prediction"] + found["inverse"] + explaining + saturation, rate)
             if "termination" in found:
                 self.terminal_optimiser.descend(found["termination"] + SURVIVAL_WEIGHT * found["survival"], rate)
         return _logged(found)
@@ -100,11 +101,14 @@ class Learner(Student):
         world, rows, shown = self.world, batch.rows, expert.take(drawn)
         features = world.head.features(rows.actions)
         predicted = paths.replay(world, rows.states[0], batch.memory, features)
-        explained, _ = world.step(shown.states, world.recall(expert, drawn), world.head.imagined(world.explain(shown)))
+        inferred = world.explain(shown)
+        explained, _ = world.step(shown.states, world.recall(expert, drawn), world.head.imagined(inferred))
         found = {
             "prediction": losses.prediction(predicted, rows.next_states, world.unit, batch.unbroken),
             "inverse": world.head.cloning_loss(world.explain(rows.take(0)), features[0]),
             "explaining": losses.prediction(explained, shown.next_states, world.unit, explained.new_ones(len(drawn))),
+            # A wrong action that is saturated could never be corrected, and the policy would clone it for good.
+            "inverse_saturation": losses.saturation(inferred),
         }
         if world.can_terminate:
             log_odds = world.terminal(rows.next_states)[..., 0]

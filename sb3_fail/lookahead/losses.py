@@ -48,5 +48,5 @@ def cost_to_go(costs: Tensor, tail: Tensor, discount: float, *endings: Tensor) -
 
 
 def saturation(outputs: Tensor) -> Tensor:
-    """Keeps the policy's outputs where its actions still have a gradient."""
+    """Keeps a network's outputs where its actions still have a gradient."""
     return outputs.square().mean()

@@ -78,7 +78,7 @@ class Settings(LearnerSettings):
     policy_growth: float = share(0.75)
     """A round that is k times as long has k to these powers times the updates."""
     settled_effort: float = share(0.5)
-    """The share of those updates that are made once a policy has proved good."""
+    """The share of those updates that are made once trials leave little to gain."""
     far_sighted_steps: int = count(40_000)
     """By then the model is accurate enough for paths of twice the lookahead. They grow as the root of the steps."""
     age_steps: int = count(1000)
