@@ -11,6 +11,7 @@ from benchmarks import ledger
 from benchmarks.grids import SEEDS
 from benchmarks.progress import Progress
 from benchmarks.scoring import Evaluator
+from benchmarks.tasks import episodes_of
 from sb3_fail import LookaheadFAIL
 from sb3_fail.export import to_ppo
 
@@ -18,7 +19,6 @@ from sb3_fail.export import to_ppo
 BUDGETS = {"HalfCheetah-v5": (5000, 200_000), "Hopper-v5": (12_000, 50_000), "CartPole-v1": (3000, 50_000)}
 # A fall would come early, so the first steps are evaluated more often.
 EARLY_STEPS, EARLY_PERIOD, LATE_PERIOD = 50_000, 5000, 50_000
-N_EPISODES = 5
 
 
 def next_evaluation(steps: int) -> int:
@@ -28,10 +28,10 @@ def next_evaluation(steps: int) -> int:
 def run(task: str, seed: int) -> dict[str, Any]:
     imitating, improving = BUDGETS[task]
     model = LookaheadFAIL("MlpPolicy", task, seed=seed).learn(imitating)
-    ppo = to_ppo(model, task, seed=seed)
+    ppo, n_episodes = to_ppo(model, task, seed=seed), episodes_of(task).check
     with closing(Evaluator(task)) as evaluator:
-        learned, start = (evaluator.evaluate(each, N_EPISODES)["score"] for each in (model, ppo))
-        progress = Progress(evaluator, N_EPISODES, stop_at_target=False, next_point=next_evaluation)
+        learned, start = (evaluator.evaluate(each, n_episodes)["score"] for each in (model, ppo))
+        progress = Progress(evaluator, n_episodes, stop_at_target=False, next_point=next_evaluation)
         ppo.learn(improving, progress)
     return {"learned": learned, "start": start, "curve": [[point["steps"], point["score"]] for point in progress.curve]}
 
