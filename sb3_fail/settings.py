@@ -32,8 +32,8 @@ def _checked(default: Any, check: Callable[[str, Any], Any]) -> Any:
     return field(default=default, metadata={"check": check})
 
 
-def count(default: int, smallest: int = 1) -> Any:
-    """A field that holds a whole number."""
+def count(default: int | None, smallest: int = 1) -> Any:
+    """A field that holds a whole number, or None if that is its default."""
     return _checked(default, partial(check_count, smallest=smallest))
 
 
@@ -52,8 +52,9 @@ class Checked:
 
     def __post_init__(self) -> None:
         for each in fields(self):  # type: ignore[arg-type]
-            if check := each.metadata.get("check"):
-                object.__setattr__(self, each.name, check(each.name, getattr(self, each.name)))
+            check, value = each.metadata.get("check"), getattr(self, each.name)
+            if check and value is not each.default:
+                object.__setattr__(self, each.name, check(each.name, value))
 
     @classmethod
     def take(cls, keywords: dict[str, Any]) -> dict[str, Any]:

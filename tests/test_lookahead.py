@@ -168,6 +168,16 @@ def test_there_is_little_to_gain_after_proof_or_while_doubtful_trials_find_no_fa
     assert judge.has_little_to_gain == expected
 
 
+@pytest.mark.parametrize(
+    ("n_joints", "given", "expected"), [(3, None, 128), (12, None, 192), (30, None, 256), (30, 16, 16)]
+)
+def test_the_models_width_follows_the_joints_unless_it_is_given_and_is_saved(n_joints, given, expected):
+    env = gym.make(POINT)
+    env.action_space = gym.spaces.Box(-1, 1, (n_joints,))
+    model = reloaded(build(LookaheadFAIL, env, model_width=given), env)
+    assert model.settings.model_width == model.learner.world.dynamics.weights[0].shape[1] == expected
+
+
 def test_inferred_actions_that_are_saturated_come_back():
     model = build(LookaheadFAIL).learn(100)
     learner, expert = model.learner, model.witness.expert.rows

@@ -7,7 +7,7 @@ import torch as th
 from sb3_fail.experience.transitions import Episodes, Transitions, join
 from sb3_fail.lookahead.learner import Learner
 from sb3_fail.lookahead.settings import LearnerSettings
-from sb3_fail.lookahead.view import HEAVIEST, View, importance_of_coordinates
+from sb3_fail.lookahead.view import HEAVIEST, HEAVIEST_AT_GOAL, View, importance_of_coordinates
 from sb3_fail.lookahead.witness import Witness
 from sb3_fail.nn.heads import Bounded
 from sb3_fail.nn.mlp import Mlp
@@ -69,11 +69,16 @@ def test_a_brief_approach_to_a_goal_counts_for_more_than_what_stays_spread_out()
     assert approach > 10 * spread_out
 
 
-def test_no_coordinate_drowns_the_others_by_hanging_still():
+@pytest.mark.parametrize(
+    ("moves_until", "ends", "limit"),
+    [(200, False, HEAVIEST), (150, False, HEAVIEST_AT_GOAL), (200, True, HEAVIEST_AT_GOAL)],
+)
+def test_no_coordinate_drowns_the_others_by_hanging_still(moves_until, ends, limit):
     steps = np.arange(201.0)[:, None]
-    rows = episode(np.hstack([np.sin(steps * [1, 1.1, 1.2]), 4 * np.exp(-steps / 10)]))
+    rows = episode(np.hstack([np.sin(steps.clip(0, moves_until) * [1, 1.1, 1.2]), 4 * np.exp(-steps / 10)]))
+    rows.terminated[-1] = ends
     weights = importance_of_coordinates(Episodes(rows), slice(None))
-    assert weights[3] / weights[:3].max() == pytest.approx(HEAVIEST, rel=0.1)
+    assert weights[3] / weights[:3].max() == pytest.approx(limit, rel=0.1)
 
 
 def test_the_states_that_the_expert_survives_are_not_taken_for_falls():

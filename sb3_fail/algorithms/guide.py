@@ -1,6 +1,7 @@
 """The model and the guide of the forward algorithms. The guide is one network for all steps, which games start from."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
@@ -26,6 +27,7 @@ class Guided(InRounds):
     _training_parts = (*InRounds._training_parts, "rehearsed")
 
     def _setup_training(self, rng: np.random.Generator) -> None:
+        self.settings = replace(self.settings, guide=self.settings.guide.sized_for(self.policy.head))
         self._setup_learner(self.settings.guide, rng)
         self.rehearsed = self._new_buffer(self.settings.guide.buffer_size)
 

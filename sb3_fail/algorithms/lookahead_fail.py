@@ -27,7 +27,7 @@ class LookaheadFAIL(WithHeadStart):
 
     :param lookahead: the number of steps in an imagined path.
     :param discount: of the cost beyond a path, for each step.
-    :param model_width: the units in each of the model's hidden layers.
+    :param model_width: the units in each of the model's hidden layers. By default 128, and up to 256 for many joints.
     :param model_depth: the number of those layers.
     :param round_steps: the environment steps in each of the first rounds. Later rounds are longer.
     :param model_updates: in such a round.
@@ -51,7 +51,7 @@ class LookaheadFAIL(WithHeadStart):
         learning_rate: float | Schedule = 5e-3,
         lookahead: int = Settings.lookahead,
         discount: float = Settings.discount,
-        model_width: int = Settings.model_width,
+        model_width: int | None = Settings.model_width,
         model_depth: int = Settings.model_depth,
         round_steps: int = Settings.round_steps,
         model_updates: int = Settings.model_updates,
@@ -67,6 +67,7 @@ class LookaheadFAIL(WithHeadStart):
         super().__init__(policy, env, demonstrations, learning_rate=learning_rate, **kwargs)
 
     def _setup_training(self, rng: np.random.Generator) -> None:
+        self.settings = self.settings.sized_for(self.policy.head)
         self._setup_learner(self.settings, rng)
         self.rollout_buffer = self._new_buffer(self.settings.buffer_size)
 

@@ -14,7 +14,7 @@ from sb3_fail.lookahead.judge import Judge
 from sb3_fail.lookahead.learner import Learner
 from sb3_fail.lookahead.restarts import N_LOOKS, Restarts
 from sb3_fail.lookahead.rounds import Rounds
-from sb3_fail.lookahead.settings import Settings
+from sb3_fail.lookahead.settings import Settings, bulk
 from sb3_fail.rollouts.collector import Behaviour
 
 # A trial begins new episodes if each environment then plays at least this share of the horizon.
@@ -144,7 +144,8 @@ class InRounds(ObservationImitation):
     def _learn_from_round(self, newest: Transitions) -> None:
         rounds, witness, everything = self.rounds, self.witness, self._played.rows
         recent = self._played.latest(rounds.n_recent)
-        n_model, n_policy = (math.ceil(self._effort * n) for n in (rounds.model_updates, rounds.policy_updates))
+        n_model = math.ceil(self._effort * bulk(self.policy.head) * rounds.model_updates)
+        n_policy = math.ceil(self._effort * rounds.policy_updates)
         self._fit_model(witness.expert.rows, newest, [recent, everything], n_model, rounds.pace)
         witness.reprice(everything, rounds.settings.coverage, rounds.settings.discount, self._rng)
         rate = rounds.pace * self._policy_rate()

@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sb3_fail.experience.transitions import Transitions
-from sb3_fail.lookahead import losses, paths
-from sb3_fail.lookahead.settings import LearnerSettings
+from sb3_fail.lookahead import hazard, losses, paths
+from sb3_fail.lookahead.settings import LearnerSettings, bulk
 from sb3_fail.lookahead.witness import Witness
 from sb3_fail.lookahead.world import Stretches, WorldModel
 from sb3_fail.nn.cloning import Student
@@ -28,6 +28,8 @@ Losses = dict[str, Tensor]
 MAX_STARTS = 1536
 # The segments of a path that is carried on go on too, give or take this many steps, which saves searching again.
 SLIP = 2
+# The expert's starts are up to this many steps later in their episodes than those of a learner that falls.
+LEAD = 30
 # A little above the cost of falling, so that the value keeps a gradient there.
 HIGHEST_VALUE = 1.5
 # An expert's row is not cloned if its price is above this share of the half cost.
@@ -134,7 +136,8 @@ class Learner(Student):
         :param reach: a factor on the lookahead.
         """
         settings, n_each = self.settings, min(n_updates * (self.settings.n_paths // 2), MAX_STARTS)
-        own_rows, expert_rows = (self._draw(side, n_each, rng) for side in (visited, witness.expert.rows))
+        own_rows = self._draw(visited, n_each, rng)
+        expert_rows = self._draw_ahead(witness, visited, own_rows, rng)
         witness.aim(visited, rng)
         own = self._starts(witness, visited, own_rows, rng)
         expert = self._starts(witness, witness.expert.rows, expert_rows, rng)
@@ -142,6 +145,9 @@ class Learner(Student):
         prices = witness.prices[expert_rows]
         examples = witness.expert.rows.take(expert_rows[prices <= prices.min() + CLONING_SLACK * witness.half_cost])
         actions, error = self.world.infer_actions(examples), self.world.error(visited, own_rows)
+        shock, falls = settings.disturbance * error, hazard.excess(visited, witness.expert.rows)
+        factor = hazard.shock_factor(self.world, self.network, visited, falls, shock, rng)
+        spread = th.stack([factor * shock, settings.blur / bulk(self.head) ** 2 * error * self.world.unit])
         weights = {
             "tracking": 1.0,
             "cost_to_go": witness.foresight(visited, bool(self.world.can_terminate)) * settings.value_weight,
@@ -149,9 +155,9 @@ class Learner(Student):
             "effort": settings.effort_weight,
             "saturation": settings.saturation_weight,
         }
-        starts, n_steps = self._deal(own, expert, rng), round(reach * settings.lookahead)
+        starts, n_steps = self._deal(own, expert, rng), round(max(reach / bulk(self.head), 1) * settings.lookahead)
         for step_rate in decaying(rate, n_updates):
-            assessed = self.assess(witness, starts, n_steps, error, rng, valued=weights["cost_to_go"] > 0)
+            assessed = self.assess(witness, starts, n_steps, spread, rng, valued=weights["cost_to_go"] > 0)
             cloned = examples.draw(settings.n_cloned, rng)
             found = self.policy_losses(assessed, examples.states[cloned], actions[cloned])
             self.optimiser.descend(th.stack([weights[name] * loss for name, loss in found.items()]).sum(), step_rate)
@@ -159,7 +165,7 @@ class Learner(Student):
                 found["value"] = self._fit_value(witness, starts, assessed, step_rate / (rate or 1))
             starts = self._carry_on(witness, starts, assessed, self._deal(own, expert, rng), rng)
         distance = losses.along_paths(assessed.distances.detach(), assessed.recorded, settings.decay)
-        return _logged(found) | {"imagined_distance": float(distance)}
+        return _logged(found) | {"imagined_distance": float(distance), "disturbance": factor * settings.disturbance}
 
     def policy_losses(self, assessed: Assessment, expert_states: Tensor, expert_actions: Tensor) -> Losses:
         return {
@@ -175,19 +181,17 @@ class Learner(Student):
         witness: Witness,
         starts: Starts,
         n_steps: int,
-        error: Tensor,
+        spread: Tensor,
         rng: np.random.Generator,
         valued: bool = True,
     ) -> Assessment:
-        """Imagine the policy's paths, disturbed in proportion to the model's ``error`` (d,), and compare them."""
+        """Imagine the policy's paths, with shocks and blurs of the deviations ``spread`` (2, d), and compare them."""
         settings, world = self.settings, self.world
-        generator = th.Generator().manual_seed(int(rng.integers(2**63)))
-        shocks, blurs = th.randn(2, n_steps, *starts.states.shape, generator=generator).to(error.device)
-        shocks, blurs = shocks * (settings.disturbance * error), blurs * (settings.blur * error * world.unit)
+        shocks, blurs = paths.noise((2, n_steps, *starts.states.shape), spread[:, None, None], rng)
         path = paths.imagine(
             world, self.network, self.head, starts.states, starts.memory, shocks, blurs[..., : self.n_inputs]
         )
-        points, ahead = witness.view(path.states), th.arange(n_steps, device=error.device)
+        points, ahead = witness.view(path.states), th.arange(n_steps, device=spread.device)
         followed = witness.choose(points.detach(), starts.neighbours)
         targets, recorded = witness.segments(followed, ahead)
         distances = losses.distances(points, targets)
@@ -229,6 +233,14 @@ class Learner(Student):
             n_early = int(self.settings.early_share * n)
             rows[:n_early] = early[th.as_tensor(rng.integers(len(early), size=n_early))]
         return rows
+
+    def _draw_ahead(self, witness: Witness, visited: Transitions, own: Tensor, rng: np.random.Generator) -> Tensor:
+        """Rows of the expert's. For a learner that falls they lie just ahead of its own, as far as the model sees."""
+        if not witness.timed or not hazard.excess(visited, witness.expert.rows):
+            return self._draw(witness.expert.rows, len(own), rng)
+        expert, steps = witness.expert, visited.steps[own] + own.new_tensor(rng.integers(LEAD, size=len(own)))
+        episodes = own.new_tensor(rng.integers(len(expert), size=len(own)))
+        return expert.first[episodes] + steps % expert.lengths[episodes]
 
     def _starts(self, witness: Witness, source: Transitions, rows: Tensor, rng: np.random.Generator) -> Starts:
         states = source.states[rows]

@@ -5,6 +5,7 @@ K is the number of steps, n that of paths, and d the width of a state.
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch as th
 import torch.nn.functional as F
 from torch import Tensor
@@ -37,6 +38,12 @@ def imagine(
     :param blurs: (K, n, number of inputs), added to what the policy sees.
     """
     return Imagined(*_Imagine.apply(world, policy, head, states, memory, shocks, blurs, *policy.weights))
+
+
+def noise(shape: tuple[int, ...], deviations: Tensor, rng: np.random.Generator) -> Tensor:
+    """Gaussian, and the same on every device."""
+    generator = th.Generator().manual_seed(int(rng.integers(2**63)))
+    return th.randn(shape, generator=generator).to(deviations.device).mul_(deviations)
 
 
 class _Replay(th.autograd.Function):

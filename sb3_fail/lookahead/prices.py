@@ -30,6 +30,11 @@ def resting(starts: Tensor, arrivals: Tensor, episodes: Episodes) -> Tensor:
     return moved < STILL * moved.kthvalue(int(BRISK * len(moved)) + 1).values
 
 
+def settled(is_resting: Tensor, episodes: Episodes) -> float:
+    """The share of the episodes that end at rest."""
+    return float(is_resting[episodes.first + (episodes.lengths - REST_STEPS).clamp_min(0)].float().mean())
+
+
 def outlook(values: Tensor, episodes: Episodes, discount: float) -> Tensor:
     """For each row, the discounted mean of the values from it to the end of its episode."""
     rows, sums = th.arange(len(values), device=values.device), th.stack([values, th.ones_like(values)])

@@ -1,8 +1,22 @@
 """The settings of the learner, and of LookaheadFAIL's rounds. A checkpoint holds every one of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
+from sb3_fail.nn.heads import Head
 from sb3_fail.settings import Checked, count, number, share
+
+# The defaults suit bodies with up to this many dimensions of action, whose models are this wide.
+FEW_JOINTS, USUAL_WIDTH = 8, 128
+
+
+def bulk(head: Head) -> float:
+    """From 1 to 2, with the dimensions of an action.
+
+    A body with many joints is harder to model. Its model is wider and trains longer, and its paths stay shorter. They
+    are blurred less, since the errors are large in every coordinate and the policy would see little.
+    """
+    return min(max(head.n_dimensions / FEW_JOINTS, 1), 2)
 
 
 @dataclass(frozen=True)
@@ -10,7 +24,8 @@ class LearnerSettings(Checked):
     """The sizes of the networks and of their batches, and the weights of the losses."""
 
     # The model of the environment
-    model_width: int = count(128)
+    model_width: int | None = count(None)
+    """By default it follows from the actions, and is filled in when the model is made."""
     model_depth: int = count(3)
     model_memory: bool = True
     """Whether it sees the change that led to a state, which reveals velocities that are clipped or left out."""
@@ -32,7 +47,8 @@ class LearnerSettings(Checked):
     n_paths: int = count(64, smallest=2)
     """In each update. Half start from the learner's states, and half from the expert's."""
     disturbance: float = number(1.0)
-    """Steps are disturbed by this many times the model's error, so that the policy cannot rely on its details."""
+    """Steps are disturbed by this many times the model's error, so that the policy cannot rely on its details.
+    While it falls more often in reality than in the model, they are disturbed up to three times as hard."""
     blur: float = number(4.0)
     """The policy sees them blurred by this many times that error, which keeps it off unpredictable coordinates."""
     gradient_limit: float = number(1.5)
@@ -61,6 +77,9 @@ class LearnerSettings(Checked):
     value_width: int = count(128)
     value_rate: float = number(3e-3)
     target_rate: float = share(0.1)
+
+    def sized_for(self, head: Head) -> Self:
+        return replace(self, model_width=self.model_width or round(USUAL_WIDTH * bulk(head)))
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,15 @@ import torch as th
 from torch import Tensor
 
 from sb3_fail.experience.transitions import Episodes
+from sb3_fail.lookahead import prices
 
 # Coordinates that barely move, such as a goal, count as if they moved by this many deviations a step.
 SLOWEST_CHANGE = 0.03
 # No coordinate counts as having settled more tightly than this many deviations.
 TIGHTEST_SPREAD = 0.05
-# No coordinate weighs more than this many times the median. An arm that hangs still would otherwise drown the legs.
-HEAVIEST = 6.0
+# No coordinate weighs more than the first of these times the median, or an arm that hangs still would drown the legs.
+# Where most episodes end, or come to rest, the still coordinates are the goal, and the limit is the second.
+HEAVIEST, HEAVIEST_AT_GOAL = 2.0, 6.0
 # The unit of a coordinate that is read off a recording is at least this share of the learner's distance from it.
 REACH = 0.5
 # Keeps a view from vanishing while nothing can be read yet.
@@ -78,6 +80,9 @@ def importance_of_coordinates(episodes: Episodes, compared: slice) -> Tensor:
     spread = states[late].std(0, correction=0).clamp(TIGHTEST_SPREAD, 1)
     spread = spread.where(states.std(0, correction=0) > TIGHTEST_SPREAD, 1)
     weights = rows.change()[compared].clamp_min(SLOWEST_CHANGE).rsqrt() / spread
-    weights = weights.minimum(HEAVIEST * weights[varies].quantile(0.5)) if varies.any() else weights
+    resting = prices.resting(rows.states[:, compared], states, episodes)
+    has_goal = prices.settled(resting | episodes.terminated.repeat_interleave(episodes.lengths), episodes) >= 0.5
+    if varies.any():
+        weights = weights.minimum((HEAVIEST_AT_GOAL if has_goal else HEAVIEST) * weights[varies].quantile(0.5))
     ranges = (states.amax(0) - states.amin(0)).clamp_min(1)
     return th.where(varies, weights / weights[varies].square().mean().sqrt(), 1 / ranges)

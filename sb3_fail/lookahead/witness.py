@@ -88,8 +88,7 @@ class Witness:
         would only point the way to a goal through whatever stands between.
         """
         if not can_terminate and not len(self.endings):
-            last = self.expert.first + (self.expert.lengths - prices.REST_STEPS).clamp_min(0)
-            return 1 - self.timed * float(self.resting[last].float().mean())
+            return 1 - self.timed * prices.settled(self.resting, self.expert)
         theirs, own = (float(rows.terminated.float().mean()) for rows in (self.expert.rows, played))
         return 1 - float(self.share_ended[-1]) * (theirs / own if own > theirs else 1)
 

@@ -39,6 +39,7 @@ class WorldModel(nn.Module):
         self.head, self.settings = head.deterministic(), settings
         self.n_remembered = n_states * settings.model_memory
         self.input_widths = [n_states, head.n_features, self.n_remembered]
+        assert settings.model_width
         hidden = [settings.model_width] * settings.model_depth
         self.dynamics = WithShortcut([sum(self.input_widths), *hidden, n_states], rng)
         self.inverse = WithShortcut([2 * n_states, *[settings.inverse_width] * 2, head.n_features], rng)
