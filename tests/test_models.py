@@ -81,6 +81,13 @@ def test_no_coordinate_drowns_the_others_by_hanging_still(moves_until, ends, lim
     assert weights[3] / weights[:3].max() == pytest.approx(limit, rel=0.1)
 
 
+def test_what_scattered_starts_come_to_share_is_a_goal():
+    steps = np.arange(201.0)[:, None]
+    rows = [episode(np.hstack([np.sin(steps * [1, 1.1, 1.2]), first * np.exp(-steps / 10)])) for first in (-4, 4)]
+    weights = importance_of_coordinates(Episodes(join(rows)), slice(None))
+    assert weights[3] / weights[:3].max() == pytest.approx(HEAVIEST_AT_GOAL, rel=0.1)
+
+
 def test_the_states_that_the_expert_survives_are_not_taken_for_falls():
     """The learner has fallen wherever it passed 1, and the expert lives beyond 3, where the learner has not been."""
     rng, falls = np.random.default_rng(0), episode(np.linspace(0, 1.1, 12)[:, None])

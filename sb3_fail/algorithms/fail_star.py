@@ -14,7 +14,7 @@ from sb3_fail.settings import check_count
 ALONE = 0.5
 # A guide that learns from the roll-outs varies from stage to stage, and forgets how episodes begin. So a stage that
 # follows it takes up 1 / (1 + its age) ** this of each later guide.
-UPTAKE_DECAY = 1.5
+FOLLOWING_DECAY = 1.5
 
 
 class FAILStar(ForwardTraining):
@@ -65,7 +65,7 @@ class FAILStar(ForwardTraining):
         """The roll-ins show how the earlier stages really play. The one that loses the most ground plays again."""
         if self._guide_is_learning:
             for age, stage in enumerate(reversed(earlier), 1):
-                self.stages.follow(self._acting_guide, stage, (1 + age) ** -UPTAKE_DECAY)
+                self.stages.follow(self._acting_guide, stage, (1 + age) ** -FOLLOWING_DECAY)
         found, rate = games.compare_play(earlier), self._game_rate()
         excess = found.value - found.chance
         worst = int(excess.diff(prepend=excess.new_zeros(1)).argmax())

@@ -71,12 +71,12 @@ class Stages:
         self.policy.steps.assign(stacks.untied(weights), self.policy.networks_of(stage))
         self.own[self.policy.networks_of(stage)] = own
 
-    def follow(self, guide: Sequence[Tensor], steps: range, uptake: float = 1.0) -> None:
+    def follow(self, guide: Sequence[Tensor], steps: range, share: float = 1.0) -> None:
         """Move those networks of these steps that have no solution of their own to the guide, or a part of the way."""
         following = th.arange(len(self.own), device=self.own.device)[self.policy.networks_of(steps)]
         following = following[~self.own[following]]
         pairs = zip(self.policy.steps.select(following), guide, strict=True)
-        self.policy.steps.assign([old.lerp(new, uptake) for old, new in pairs], following)
+        self.policy.steps.assign([old.lerp(new, share) for old, new in pairs], following)
 
     def adopt(self) -> None:
         """Take the policy's weights, which have come from elsewhere, as the holders."""

@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_fail.demonstrations import Demonstrations
+from sb3_fail.demonstrations.readers.libraries import require
 from sb3_fail.files import atomic_write
 
 # For an environment that says neither how long a step is nor how fast to show its pictures.
@@ -21,10 +22,7 @@ PLAYABLE = "yuv420p"
 
 def film(model: Any, env: gym.Env, seed: int, dt: float | None, demos: Demonstrations | None, path: Path) -> None:
     """One greedy episode, in real time. The file's suffix chooses the format."""
-    try:
-        import av
-    except ModuleNotFoundError as error:
-        raise ImportError('--video needs PyAV. Install it with: pip install "sb3_fail[video]"') from error
+    av = require("av", "video")
     dt = dt or 1 / DEFAULT_FPS
     frames = _learner_frames(model, env, seed)
     if demos is not None and demos.video:

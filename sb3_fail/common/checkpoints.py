@@ -105,7 +105,6 @@ class Checkpointed(BaseAlgorithm):
             raise ValueError(
                 f"The weights in {path} do not fit, so a size cannot change on loading. {error}"
             ) from error
-        model._after_load()
         return model
 
     @classmethod
@@ -118,9 +117,6 @@ class Checkpointed(BaseAlgorithm):
         model = cls(policy=data["policy_class"], env=env, device=device, _init_setup_model=False)  # type: ignore[call-arg]
         vars(model).update(data)
         return model
-
-    def _after_load(self) -> None:
-        """Runs last in ``load``, when the weights and the training parts are in place."""
 
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: Any = "auto") -> None:
         """As in SB3, whose own method unpickles a file's attributes in some versions."""

@@ -28,6 +28,11 @@ class Transitions(NamedTuple):
     def size(self) -> int:
         return len(self.steps)
 
+    @property
+    def hazard(self) -> float:
+        """The share of the steps that end their episode."""
+        return float(self.terminated.float().mean())
+
     def take(self, rows: Tensor | slice | int) -> Transitions:
         return Transitions(*(column[rows] for column in self))
 

@@ -20,7 +20,7 @@ FACTORS, N_PATHS, LONGEST = (1.0, 2.0, 3.0), 32, 200
 
 def excess(played: Transitions, expert: Transitions) -> float:
     """How much likelier a step of the learner's is to end its episode than one of the expert's."""
-    return max(float(played.terminated.float().mean() - expert.terminated.float().mean()), 0)
+    return max(played.hazard - expert.hazard, 0)
 
 
 @th.no_grad()

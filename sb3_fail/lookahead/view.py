@@ -13,8 +13,10 @@ SLOWEST_CHANGE = 0.03
 # No coordinate counts as having settled more tightly than this many deviations.
 TIGHTEST_SPREAD = 0.05
 # No coordinate weighs more than the first of these times the median, or an arm that hangs still would drown the legs.
-# Where most episodes end, or come to rest, the still coordinates are the goal, and the limit is the second.
+# Where the expert heads for a goal, the still coordinates are that goal, and the limit is the second.
 HEAVIEST, HEAVIEST_AT_GOAL = 2.0, 6.0
+# Episodes begin scattered if their first states differ by this many deviations.
+SCATTERED = 0.5
 # The unit of a coordinate that is read off a recording is at least this share of the learner's distance from it.
 REACH = 0.5
 # Keeps a view from vanishing while nothing can be read yet.
@@ -80,9 +82,16 @@ def importance_of_coordinates(episodes: Episodes, compared: slice) -> Tensor:
     spread = states[late].std(0, correction=0).clamp(TIGHTEST_SPREAD, 1)
     spread = spread.where(states.std(0, correction=0) > TIGHTEST_SPREAD, 1)
     weights = rows.change()[compared].clamp_min(SLOWEST_CHANGE).rsqrt() / spread
-    resting = prices.resting(rows.states[:, compared], states, episodes)
-    has_goal = prices.settled(resting | episodes.terminated.repeat_interleave(episodes.lengths), episodes) >= 0.5
     if varies.any():
-        weights = weights.minimum((HEAVIEST_AT_GOAL if has_goal else HEAVIEST) * weights[varies].quantile(0.5))
+        limit = HEAVIEST_AT_GOAL if _heads_for_a_goal(episodes, compared, varies) else HEAVIEST
+        weights = weights.minimum(limit * weights[varies].quantile(0.5))
     ranges = (states.amax(0) - states.amin(0)).clamp_min(1)
     return th.where(varies, weights / weights[varies].square().mean().sqrt(), 1 / ranges)
+
+
+def _heads_for_a_goal(episodes: Episodes, compared: slice, varies: Tensor) -> bool:
+    """Whether most episodes end or come to rest, or they begin scattered, as when a body first has to get up."""
+    starts, arrivals = episodes.rows.states[:, compared], episodes.rows.next_states[:, compared]
+    is_over = prices.resting(starts, arrivals, episodes) | episodes.terminated.repeat_interleave(episodes.lengths)
+    scatter = starts[episodes.first][:, varies].var(0, correction=0).mean().sqrt()
+    return prices.settled(is_over, episodes) >= 0.5 or bool(scatter > SCATTERED)

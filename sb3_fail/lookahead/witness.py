@@ -89,7 +89,7 @@ class Witness:
         """
         if not can_terminate and not len(self.endings):
             return 1 - self.timed * prices.settled(self.resting, self.expert)
-        theirs, own = (float(rows.terminated.float().mean()) for rows in (self.expert.rows, played))
+        theirs, own = self.expert.rows.hazard, played.hazard
         return 1 - float(self.share_ended[-1]) * (theirs / own if own > theirs else 1)
 
     def nearest(self, states: Tensor, rng: np.random.Generator) -> Tensor:

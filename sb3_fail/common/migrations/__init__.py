@@ -20,6 +20,13 @@ class Saved:
     #: The state dict of each training part.
     training: dict[str, Any]
 
+    @property
+    def network(self) -> dict[str, Any]:
+        """The state dict of the policy's shared network."""
+        return {
+            name.removeprefix("network."): each for name, each in self.policy.items() if name.startswith("network.")
+        }
+
 
 def upgrade(saved: Saved) -> None:
     """In place. Each step sees every algorithm's checkpoints, and leaves alone those that do not concern it."""

@@ -32,10 +32,7 @@ def upgrade(saved: Saved) -> None:
     own = th.arange(n_networks, device=data["_metric"].device) < n_trained
     training["stages"] = {"own": own, "n_inherited": 0, "score": math.inf, "trial": {}}
     training |= {"rehearsed": training.pop("scouts", EMPTY_BUFFER), "shown": EMPTY_BUFFER, "rounds": {}}
-    network = {
-        name.removeprefix("network."): each for name, each in saved.policy.items() if name.startswith("network.")
-    }
-    training["judge"] = {"kept": network, "on_trial": network, "standing": {}}
+    training["judge"] = {"kept": saved.network, "on_trial": saved.network, "standing": {}}
 
 
 def _upgrade_plan(saved: Saved) -> None:

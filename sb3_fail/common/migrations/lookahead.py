@@ -34,10 +34,9 @@ def _upgrade_rounds(saved: Saved) -> None:
     data["settings"] = Settings(**shape, **FIXED, buffer_size=buffer["capacity"])
     saved.training["rounds"] = {"n_before": data.pop("_n_collected")}
     # Distances were measured in another way, so the policy that was kept has to play again.
-    kept = {name.removeprefix("network."): value for name, value in saved.policy.items() if name.startswith("network.")}
     saved.training["judge"] = {
-        "kept": kept,
-        "on_trial": kept,
+        "kept": saved.network,
+        "on_trial": saved.network,
         "standing": {"n_lost": RETRIAL if data["_n_updates"] else 0},
     }
     for name in "best_distance", "_distance", "_milestone":
