@@ -38,7 +38,7 @@ def test_only_falls_beyond_the_experts_count():
 
 @pytest.mark.parametrize(
     ("falls", "shock", "lowest", "highest"),
-    [(0, 0.001, 1, 1), (0.01, 0.3, 1, 1), (0.01, 0.05, 1.5, 2.7), (0.01, 0.001, 3, 3)],
+    [(0, 0.001, 1, 1), (0.01, 0.3, 1, 1), (0.01, 0.05, 1.5, 2.7), (0.01, 0.02, 3, 3), (0.01, 0.001, 1, 1)],
 )
 def test_shocks_grow_until_the_policy_falls_as_often_as_in_reality(falls, shock, lowest, highest):
     """A random walk of 100 steps leaves the ledge in 63% of paths if its steps have a deviation of 0.1."""

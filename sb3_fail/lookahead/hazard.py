@@ -41,4 +41,7 @@ def shock_factor(
     blurs = shock.new_zeros(n_steps, 1, len(policy.weights[0]))
     path = paths.imagine(world, policy, world.head, played.states[rows], world.recall(played, rows), shocks, blurs)
     ended = (world.termination(path.states) > 0.5).any(0).view(len(FACTORS), N_PATHS).float().mean(1)
+    if not ended.any():
+        # The model cannot see these falls, so harder shocks would only blunt the policy.
+        return FACTORS[0]
     return float(np.interp(-math.expm1(-hazard * n_steps), ended.cummax(0).values.cpu(), FACTORS))
